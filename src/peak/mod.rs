@@ -1,0 +1,1 @@
+//! Peak FLOP/s by device name and precision.

@@ -1,0 +1,66 @@
+//! Users' text, made safe to show.
+
+use std::fmt::{self, Write};
+
+/// Shows text on one line of a log or terminal: control and direction-changing characters are spelt as escapes.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for c in self.0.chars() {
+            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                write!(f, "{}", c.escape_default())?;
+            } else {
+                f.write_char(c)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// At most `limit` bytes of `text`, with an ellipsis where something was cut.
+pub fn shortened(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))])
+}
+
+/// A whole number with thousands separators, as in `1,200`.
+pub fn grouped(number: impl Into<u128>) -> String {
+    let digits = number.into().to_string();
+    let mut text = String::new();
+    for (i, digit) in digits.chars().enumerate() {
+        if i > 0 && (digits.len() - i).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// The known name that `given` is probably a misspelling of.
+pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(given, name), name));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_and_newlines_stay_text() {
+        assert_eq!(Printable("a\n\x1b[31mü").to_string(), r"a\n\u{1b}[31mü");
+    }
+
+    #[test]
+    fn shortening_keeps_characters_whole() {
+        assert_eq!(shortened("üüüüü", 8), "üü…");
+    }
+
+    #[test]
+    fn digits_are_grouped_in_threes() {
+        assert_eq!([grouped(999_u32), grouped(1200_u32), grouped(1_000_000_u32)], ["999", "1,200", "1,000,000"]);
+    }
+}
