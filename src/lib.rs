@@ -7,6 +7,7 @@ mod cli;
 mod hardware;
 mod json;
 mod model;
+mod model_source;
 mod peak;
 mod text;
 
