@@ -1,5 +1,12 @@
 //! Finds the model that a user names on the command line.
 
-pub fn load(_: &str) -> anyhow::Result<serde_json::Value> {
-    anyhow::bail!("not built yet")
+use anyhow::Context;
+use serde_json::Value;
+
+pub fn load(spec: &str) -> anyhow::Result<Value> {
+    if crate::model::presets::config(spec).is_ok() {
+        return Ok(spec.into());
+    }
+    let text = std::fs::read(spec).with_context(|| format!("cannot read {spec}"))?;
+    Ok(serde_json::from_slice(&crate::json::without_non_finite(&text))?)
 }
