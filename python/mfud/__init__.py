@@ -1,1 +1,6 @@
-"""The mfud client."""
+"""The client of mfud: tells the node's daemon what a training loop has done, and never gets in the loop's way."""
+
+from mfud._measure import Measurement
+from mfud._tracker import Tracker
+
+__all__ = ["Measurement", "Tracker"]

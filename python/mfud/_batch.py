@@ -1,0 +1,165 @@
+"""Counts a batch's tokens, padding and document lengths.
+
+The arithmetic is common to NumPy and PyTorch and never looks at a value, so on a GPU it only queues kernels, and its
+results are tensors on that GPU.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mfud import _cuda
+
+_INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
+_MASK_KEYS = ("attention_mask",)
+_POSITION_KEYS = ("position_ids", "positions")
+_BOUNDARY_KEYS = ("cu_seq_lens_q", "cu_seqlens_q", "cu_seqlens")
+_IGNORED_LABEL = -100
+
+
+class Layout(NamedTuple):
+    """What a batch does not say about itself."""
+
+    image_tokens: int | None = 1
+    encoder_decoder: bool = False
+    shards: int = 1
+    """Into how many slices each sequence was cut before this rank got one."""
+
+
+def terms(batch: Any, given: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    """The counts of `batch`, if any, under those that the caller has `given`: numbers, or tensors on a GPU."""
+    merged = {} if batch is None else count(batch, layout)
+    if given["tokens"] is not None:
+        merged.pop("length_squares", None)  # they belong to another number of tokens
+    merged.update((name, value) for name, value in given.items() if value is not None)
+    if not merged:
+        raise ValueError("it needs a batch, tokens= or flops=")
+    return {name: _amount(name, value) for name, value in merged.items()}
+
+
+def _amount(name: str, value: Any) -> Any:
+    if not isinstance(value, (int, float)) and not readable(value):
+        raise ValueError(f"{name} must be a number that can be read without waiting, not a {type(value).__name__}")
+    if _cuda.holds(value):
+        return value
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} cannot be {value}")
+    return float(value) if name == "flops" else int(value)
+
+
+def count(batch: Any, layout: Layout) -> dict[str, Any]:
+    """The protocol's totals for one micro-batch. What cannot be seen without waiting for a device is left out."""
+    fields = _fields(batch)
+    inputs = _inputs(fields)
+    shape = tuple(inputs.shape)
+    if "float" in str(inputs.dtype) or inputs is fields.get("pixel_values"):
+        if len(shape) > 3:
+            return _images(shape[0], layout)
+        shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
+    return {**_sequences(fields, shape or (1,), layout.shards), **(_decoder(fields) if layout.encoder_decoder else {})}
+
+
+def readable(value: Any) -> bool:
+    """Whether the values are on the host, or on a device from which they can be fetched without a wait."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
+        return True
+    if hasattr(value, "device_mesh"):  # arithmetic on a DTensor may call a collective
+        return False
+    return getattr(value, "is_cpu", False) is True or (_cuda.holds(value) and not _cuda.capturing())
+
+
+def _fields(batch: Any) -> Mapping[str, Any]:
+    while isinstance(batch, (tuple, list)) and batch and not hasattr(batch, "_asdict"):
+        batch = batch[0]  # (inputs, targets)
+    if isinstance(batch, Mapping):
+        return batch
+    if hasattr(batch, "shape"):
+        return {"input": batch}
+    return batch._asdict() if hasattr(batch, "_asdict") else getattr(batch, "__dict__", {})
+
+
+def _inputs(fields: Mapping[str, Any]) -> Any:
+    for key in _INPUT_KEYS:
+        if hasattr(fields.get(key), "shape"):
+            return fields[key]
+    raise ValueError(f"a batch is a tensor, or holds one as {', '.join(_INPUT_KEYS)}; for others, pass tokens=")
+
+
+def _images(images: int, layout: Layout) -> dict[str, Any]:
+    if layout.image_tokens is None:
+        raise ValueError("give the Tracker seq_len=, the number of tokens in an image")
+    tokens = images * layout.image_tokens
+    return {"tokens": tokens, "slots": tokens, "length_squares": tokens * layout.image_tokens}
+
+
+def _find(fields: Mapping[str, Any], keys: tuple[str, ...], *shapes: tuple[int, ...]) -> Any:
+    """The first of these fields that can be read and, if `shapes` are given, has one of them."""
+    for key in keys:
+        value = fields.get(key)
+        if value is not None and readable(value) and (not shapes or tuple(value.shape) in shapes):
+            return value
+    return None
+
+
+def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -> dict[str, Any]:
+    slots, width = math.prod(shape), shape[-1]
+    if slots == 0:
+        return {"tokens": 0}
+    boundaries = _find(fields, _BOUNDARY_KEYS)
+    if boundaries is not None:
+        # Boundaries describe whole documents, even beside a slice of them. Some loaders pad them with -1.
+        lengths = (_wide(boundaries[..., 1:]) - _wide(boundaries[..., :-1])).clip(min=0)
+        squares = (lengths * lengths).sum()
+        if shards > 1:
+            return {"tokens": slots, "length_squares": squares // shards}
+        return {"tokens": lengths.sum(), "slots": slots, "length_squares": squares}
+
+    mask = _find(fields, _MASK_KEYS, shape)
+    real = None if mask is None else (mask != 0).reshape(-1, width)
+    counts = {"tokens": slots} if real is None else {"tokens": real.sum(), "slots": slots}
+    positions = _find(fields, _POSITION_KEYS, shape, (1, width), (width,))
+    if positions is not None and (mask is None or _cuda.holds(mask) == _cuda.holds(positions)):
+        depths = _sum_of_depths(positions.reshape(-1, width), real, slots // width, shards)
+        counts["length_squares"] = 2 * depths + counts["tokens"]  # the first n odd numbers add up to n squared
+    elif real is None:
+        counts["length_squares"] = slots * width * shards
+    elif shards == 1:
+        lengths = real.sum(-1)
+        counts["length_squares"] = (lengths * lengths).sum()
+    return counts
+
+
+def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:
+    """Adds up, over the real tokens, how many tokens of the same document come before each."""
+    if shards > 1:
+        depths = _wide(positions)  # a slice begins in the middle of a document, so only the ids can tell
+    else:
+        # Ids need not start at 0, so a document is taken to begin wherever they do not go up by one.
+        follows = positions[:, 1:] == positions[:, :-1] + 1
+        if real is not None:
+            follows, real = follows & real[:, :-1], real[:, 1:]
+        followers = follows.cumsum(-1)
+        depths = followers - _running_maximum(followers * ~follows)
+    return depths.sum() * (rows // len(depths)) if real is None else (depths * real).sum()
+
+
+def _decoder(fields: Mapping[str, Any]) -> dict[str, Any]:
+    if (mask := _find(fields, ("decoder_attention_mask",))) is not None:
+        return {"decoder_tokens": (mask != 0).sum()}
+    if (labels := _find(fields, ("labels",))) is not None:
+        return {"decoder_tokens": (labels != _IGNORED_LABEL).sum()}
+    shaped = (fields[key] for key in ("decoder_input_ids", "labels") if fields.get(key) is not None)
+    return next(({"decoder_tokens": math.prod(value.shape)} for value in shaped), {})
+
+
+def _wide(integers: Any) -> Any:
+    """In 64 bits: the square of a length of 65,536 is 0 in 32."""
+    return integers.long() if hasattr(integers, "long") else integers.astype("int64")
+
+
+def _running_maximum(rows: Any) -> Any:
+    return rows.cummax(-1).values if hasattr(rows, "cummax") else sys.modules["numpy"].maximum.accumulate(rows, -1)

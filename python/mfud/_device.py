@@ -1,0 +1,129 @@
+"""Which device this rank trains on, found without starting CUDA or any other runtime."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mfud import _job, _nvml
+
+_MOST_CORES = 4096
+
+
+class Place(NamedTuple):
+    fields: dict[str, Any]
+    """The `device` of a hello."""
+    clock: int | str | None = None
+    """What can time a forward pass: a CUDA ordinal, "host", or nothing."""
+
+
+# The daemon knows no peak by this name, and does not go on to look at the node's GPUs.
+_CPU = Place({"name": "cpu"}, "host")
+
+
+def locate(declared: Any, module: Any, training: bool) -> Place:
+    """Once `training` has begun, a device that the framework has not touched is known not to be in use."""
+    named = "" if declared is None or isinstance(declared, Mapping) else str(declared)
+    if named == "cpu":
+        return _CPU
+    if ordinal := re.fullmatch(r"(?:cuda:)?(\d+)", named):
+        return _cuda_device(int(ordinal[1]))
+    found = _from_framework(module, training) or _from_environment()
+    if isinstance(declared, Mapping):
+        identified = "uuid" in declared or "index" in declared
+        return found._replace(fields=dict(declared) if identified else {**found.fields, **declared})
+    if named and not re.fullmatch(r"(cuda|xla)(:\d+)?", named):
+        return found._replace(fields={**found.fields, "name": named})
+    return found
+
+
+def _from_framework(module: Any, training: bool) -> Place | None:
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and (place := _torch_gpu(torch, module)):
+        return place
+    if "torch_xla" in sys.modules or "torch_neuronx" in sys.modules:
+        kind = os.environ.get("PJRT_DEVICE", "NEURON")
+        return Place(_neuron_cores() if kind == "NEURON" and _has_neuron() else {"name": f"xla {kind.lower()}"})
+    if jax := _job.started_jax():
+        place = _jax_devices(jax.local_devices())
+        if not torch or place.fields.get("name") != "cpu":
+            return place
+    if torch and training:
+        kind = next((tensor.device.type for tensor in module.parameters()), "cpu") if module is not None else "cpu"
+        return Place({"name": kind}) if kind != "cpu" else Place(_CPU.fields, None if jax else "host")
+    return None
+
+
+def _torch_gpu(torch: Any, module: Any) -> Place | None:
+    ordinals = sorted({p.device.index for p in module.parameters() if p.is_cuda}) if module is not None else []
+    if len(ordinals) > 1:
+        gpus = [_cuda_device(ordinal) for ordinal in ordinals]
+        names = sorted({gpu.fields["name"] for gpu in gpus})
+        return Place({**gpus[0].fields, "name": " + ".join(names), "count": len(gpus)})
+    if ordinals:
+        return _cuda_device(ordinals[0])
+    # Pinned memory alone starts CUDA, and a script may never call set_device: go by where the tensors are.
+    try:
+        used = [torch.cuda.max_memory_reserved(ordinal) for ordinal in range(torch.cuda.device_count())]
+    except RuntimeError:  # a custom allocator keeps no statistics
+        return _cuda_device(torch.cuda.current_device())
+    return _cuda_device(used.index(max(used))) if any(used) else None
+
+
+def _cuda_device(ordinal: int) -> Place:
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return Place(_visible_gpu(ordinal))
+    properties = torch.cuda.get_device_properties(ordinal)
+    fields = {"name": properties.name}
+    if not torch.version.hip:
+        prefix = "MIG" if "MIG" in properties.name else "GPU"
+        fields.update({"uuid": f"{prefix}-{properties.uuid}"} if hasattr(properties, "uuid") else _visible_gpu(ordinal))
+    return Place(fields, ordinal)
+
+
+def _visible_gpu(ordinal: int) -> dict[str, Any]:
+    gpus = _nvml.visible_gpus()
+    return dict(gpus[ordinal]) if ordinal < len(gpus) else {}
+
+
+def _jax_devices(devices: list[Any]) -> Place:
+    first = devices[0]
+    if first.platform == "cpu":
+        return Place(_CPU.fields)  # JAX queues work even there, so the host's clock does not time it
+    if first.platform == "neuron":
+        return Place({**_neuron_cores(), "count": len(devices)})
+    identity = _visible_gpu(first.local_hardware_id) if first.platform == "gpu" else {}
+    return Place({**identity, "name": first.device_kind, "count": len(devices)})
+
+
+def _from_environment() -> Place:
+    if _has_neuron():
+        return Place(_neuron_cores())
+    gpus = _nvml.visible_gpus()
+    if not gpus:
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        return Place({}) if os.path.exists("/dev/nvidiactl") and not hidden else _CPU
+    ordinal = 0 if len(gpus) == 1 else _job.local_rank()
+    return Place({} if ordinal is None else _visible_gpu(ordinal))
+
+
+def _has_neuron() -> bool:
+    named = any(os.environ.get(name) for name in ("NEURON_RT_VISIBLE_CORES", "NEURON_RT_NUM_CORES"))
+    return named or os.environ.get("PJRT_DEVICE") == "NEURON" or os.path.exists("/dev/neuron0")
+
+
+def _neuron_cores() -> dict[str, Any]:
+    """The rank's logical cores. They go without a name, because the daemon's sampler knows the chip."""
+    cores: list[int] = []
+    for first, last in re.findall(r"(\d+)(?:\s*-\s*(\d+))?", os.environ.get("NEURON_RT_VISIBLE_CORES", "")):
+        cores += range(int(first), int(last or first) + 1)[:_MOST_CORES]
+    rank, ranks = _job.local_rank(), _job.number("LOCAL_WORLD_SIZE") or 1
+    if rank is not None and rank < ranks and ranks > 1 and (not cores or len(cores) >= ranks):
+        return {"index": cores[rank] if cores else rank, "count": 1}  # torch-xla deals out one core to each rank
+    if cores:
+        return {"index": cores[0], "count": len(cores)}
+    return {"count": _job.number("NEURON_RT_NUM_CORES") or 1}  # the runtime takes whichever are free

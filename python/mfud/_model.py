@@ -1,0 +1,117 @@
+"""What a model, in whichever form and wrapping the script has it, says about its own cost."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mfud._guard import warn_once
+from mfud._measure import Measurement
+
+# Where torch.compile, DDP, FSDP, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
+_WRAPPED = ("_orig_mod", "module", "model")
+_MOST_WRAPPERS = 8
+_MOST_CONFIG_BYTES = 4 << 20
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """The fields of a hello that follow from a module, config, dict, path, preset name or measurement."""
+    if model is None:
+        return {}
+    if isinstance(model, Measurement):
+        return {"flops_per_token": model.flops_per_token, "flops_source": "measured"}
+    try:
+        if isinstance(model, (str, os.PathLike)):
+            return {"model": _load(model)}
+        return _describe_module(model) if is_module(model) else {"model": as_dict(model)}
+    except Exception as error:
+        warn_once(f"cannot read the model's config, so there may be no MFU: {error}")
+        return {}
+
+
+def is_module(model: Any) -> bool:
+    return hasattr(model, "named_modules")
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    if isinstance(config, Mapping):
+        return dict(config)
+    if hasattr(config, "to_dict"):
+        return dict(config.to_dict())
+    if dataclasses.is_dataclass(config):
+        return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return dict(vars(config))
+
+
+def layers(model: Any) -> Iterator[Any]:
+    """The model's wrappers from the outside in, and the model itself."""
+    for _ in range(_MOST_WRAPPERS):
+        yield model
+        children = dict(model.named_children())
+        if "peft_config" in vars(model) or hasattr(type(model), "get_base_model"):
+            children.setdefault("model", children.get("base_model"))
+        model = next((children[name] for name in _WRAPPED if children.get(name) is not None), None)
+        if model is None:
+            return
+
+
+def _load(name: str | os.PathLike[str]) -> Any:
+    path = Path(name).expanduser()
+    if os.path.isdir(path):
+        path /= "config.json"
+    if isinstance(name, str) and not os.path.exists(path) and path.suffix != ".json":
+        return name  # a preset
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file")
+    if path.stat().st_size > _MOST_CONFIG_BYTES:
+        raise ValueError(f"{path} is too large for a config.json")
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a JSON object ({error})") from None
+
+
+def _describe_module(model: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    # Wrappers forward attributes, and DeepSpeed's has a `config` of its own, so look for the real owner.
+    owners = (layer for layer in (*layers(model), *model.children()) if "config" in vars(layer))
+    owner = next((layer for layer in owners if _model_type(layer.config)), None)
+    if owner is not None:
+        fields["model"] = config = as_dict(owner.config)
+        # The class decides which head there is, and a config that was never saved does not name it.
+        library = (cls.__name__ for cls in type(owner).__mro__ if cls.__module__.startswith("transformers.models."))
+        if architecture := next(library, None):
+            config["architectures"] = [architecture]
+        if getattr(owner, "is_gradient_checkpointing", False):
+            fields["recompute"] = "full"
+    if lora := _lora(model):
+        fields["lora"] = lora
+    if (tp := _tensor_parallel_size(model)) > 1:
+        fields["parallel"] = {"tp": tp}
+    return fields
+
+
+def _model_type(config: Any) -> Any:
+    return config.get("model_type") if isinstance(config, Mapping) else getattr(config, "model_type", None)
+
+
+def _lora(model: Any) -> dict[str, Any] | None:
+    for layer in layers(model):
+        for config in getattr(layer, "peft_config", {}).values():
+            if hasattr(config, "lora_alpha"):
+                # PEFT takes patterns and shorthands for targets; the layers that it adapted are the plain answer.
+                adapted = {name.rpartition(".")[2] for name, part in model.named_modules() if hasattr(part, "lora_A")}
+                return {"r": config.r, "target_modules": sorted(adapted)}
+    return None
+
+
+def _tensor_parallel_size(model: Any) -> int:
+    for parameter in model.parameters():
+        mesh = getattr(parameter, "device_mesh", None)
+        if mesh is not None and "tp" in (mesh.mesh_dim_names or ()):
+            return int(mesh.size(mesh.mesh_dim_names.index("tp")))
+    return 1

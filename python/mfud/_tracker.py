@@ -1,0 +1,392 @@
+"""The Tracker. Methods with one leading underscore and a docstring are also there for the package's integrations."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from time import monotonic, sleep
+from typing import Any, Callable, TypeVar
+
+from mfud import _batch, _cuda, _device, _hello, _job, _model, _wandb
+from mfud._guard import guarded, warn_once
+from mfud._link import Link, parse
+from mfud._pauses import Pauses
+from mfud._totals import Totals
+
+Batch = TypeVar("Batch")
+
+_REPORT_SECONDS = 1.0
+_READ_SECONDS = 0.25
+_READ_REPORTS = 32
+_CLOSING_SECONDS = 1.0
+
+open_trackers: list[Tracker] = []
+"""This process's trackers that are enabled and not yet closed."""
+on_new_tracker: list[Callable[[Tracker], None]] = []
+"""Called with each enabled tracker before it connects, so that an injected one can make way for the script's own."""
+
+
+class Tracker:
+    """Reports one rank's work to the daemon. No method raises, blocks, waits for a device or calls a collective.
+
+    `model` is a module (however wrapped), a config, a dict, the path of a config.json, a preset's name, or the result
+    of `mfud.measure`. `device` is a dict of the protocol's fields, a name, or a `torch.device`. `wandb` is a run, or
+    True for the current one. The other keywords are the fields of the protocol's hello; those left out are found in
+    the model and the environment, or take the protocol's defaults.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        run: str | None = None,
+        log_every: int = 10,
+        warmup_steps: int = 1,
+        first_step: int = 0,
+        seq_len: int | None = None,
+        decoder_seq_len: int | None = None,
+        flops_per_token: float | None = None,
+        mode: str | None = None,
+        precision: str | None = None,
+        lora: Any = None,
+        recompute: str | None = None,
+        parts: Mapping[str, Any] | None = None,
+        parallel: Mapping[str, int] | None = None,
+        token_scope: str | None = None,
+        device: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        attempt: str | None = None,
+        group: str | None = None,
+        replies: bool = True,
+        wandb: Any = False,
+        socket: str | os.PathLike[str] | None = None,
+        enabled: bool = True,
+    ) -> None:
+        declared = dict(locals())
+        for name in ("self", "model", "device", "wandb", "socket", "enabled"):
+            del declared[name]
+        self._link: Link | None = None
+        self._listeners: list[Callable[[dict[str, Any]], None]] = []
+        self._latest: bytes | None = None
+        self._pauses = Pauses()
+        self._forward_depth = 0
+        self._forward_began: Any = None
+        # All that `add(tokens=)` and `step` touch between two reports.
+        self._counting = False
+        self._step = self._tokens = self._done_tokens = 0
+        self._ended = 0.0
+        self._due_step = self._due_time = math.inf
+        self._attentive = False
+        if enabled and not _job.disabled():
+            try:
+                self._start(model, declared, device, wandb, socket)
+            except Exception as error:
+                self._stop()
+                warn_once(f"this run is not tracked: {error}")
+
+    def _start(self, model: Any, declared: dict[str, Any], device: Any, wandb: Any, socket: Any) -> None:
+        self._hello = hello = _hello.compose(model, {**declared, "group": declared["group"] or _wandb.group(wandb)})
+        self._layout = _hello.layout(hello)
+        self._totals = Totals(hello.get("seq_len"))
+        self._log_every: int = hello["log_every"]
+        self._step = hello["first_step"]
+        self._warm_step: int = self._step + hello["warmup_steps"]
+        self._unsettled: tuple[Any, Any] | None = (device, model if _model.is_module(model) else None)
+        self._place = _device.locate(*self._unsettled, training=False)
+        self._unread_reports = 0
+        self._read_at = 0.0
+        if wandb:
+            self._on_window(_wandb.WandbLog(wandb, hello["rank"]).log_to_wandb)
+        link = Link(socket and os.fspath(socket), self._greeting())
+        for notify in tuple(on_new_tracker):
+            guarded(notify)(self)
+        self._link = link
+        open_trackers.append(self)
+        self._counting = self._attentive = True
+        self._began = self._ended = monotonic()
+        self._report(link)
+
+    def add(
+        self,
+        batch: Any = None,
+        *,
+        tokens: Any = None,
+        slots: Any = None,
+        length_squares: Any = None,
+        decoder_tokens: Any = None,
+        flops: float | None = None,
+        part: str | None = None,
+    ) -> None:
+        """Counts one micro-batch: a tensor, a dict of tensors, or plain numbers, which win over the batch's own.
+
+        With `part`, the counts go to that one of the tracker's `parts`. Inside a pause nothing is counted.
+        """
+        if not self._counting:
+            return
+        alone = batch is slots is length_squares is decoder_tokens is flops is None and part is None
+        if alone and type(tokens) is int and tokens >= 0:
+            self._tokens += tokens
+        elif not _compiling():
+            given = {"tokens": tokens, "slots": slots, "length_squares": length_squares}
+            self._add(batch, {**given, "decoder_tokens": decoder_tokens, "flops": flops}, part)
+
+    @guarded
+    def _add(self, batch: Any, given: dict[str, Any], part: str | None) -> None:
+        if part is not None and part not in self._hello.get("parts", {}):
+            raise ValueError(f"{part!r} is not among the tracker's parts")
+        terms = _batch.terms(batch, given, self._layout)
+        self._attentive = True
+        if any(map(_cuda.holds, terms.values())):
+            self._totals.add_after(*_cuda.fetch(terms), part)
+        else:
+            self._totals.add(terms, part)
+        self._catch_up()
+
+    def step(self) -> None:
+        """Ends an optimizer step. Call it once after the update, however many micro-batches went into it."""
+        self._step += 1
+        self._done_tokens = self._tokens
+        self._ended = now = monotonic()
+        if self._step >= self._due_step or now >= self._due_time or self._attentive:
+            self._after_step()
+
+    @guarded
+    def _after_step(self) -> None:
+        link = self._link
+        if link is None:
+            return
+        if self._unsettled:
+            self._settle_device(link)
+        if self._attentive:
+            self._totals.end_step()
+        # Inside a pause, the report at its end will tell of this step.
+        if (self._step >= self._due_step or self._ended >= self._due_time) and self._counting:
+            self._report(link)
+        else:
+            link.flush()
+        self._catch_up()
+        if self._listeners or self._unread_reports >= _READ_REPORTS or self._ended >= self._read_at + _READ_SECONDS:
+            self._receive(link)
+        self._attentive = bool(self._listeners or link.backlog or self._totals.waiting)
+
+    def iterate(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yields the same batches, and times the wait for each."""
+        began = monotonic()
+        for batch in batches:
+            self._add_data_wait(monotonic() - began)
+            yield batch
+            del batch  # or it would live on while the next one is loaded
+            began = monotonic()
+        self._add_data_wait(monotonic() - began)
+
+    def _add_data_wait(self, seconds: float) -> None:
+        """Books time spent waiting for a batch to the step under way."""
+        if self._counting and seconds > 0:
+            self._add_seconds("data_wait", seconds)
+
+    @guarded
+    def _add_seconds(self, name: str, seconds: float) -> None:
+        self._attentive = True
+        self._totals.add({name: seconds})
+
+    @contextlib.contextmanager
+    def forward(self) -> Iterator[None]:
+        """Times a forward pass by the device's clock. Where that cannot be read without a wait, it does nothing."""
+        self._begin_forward()
+        try:
+            yield
+        finally:
+            self._end_forward()
+
+    def _begin_forward(self) -> None:
+        """The two halves of `forward`, for hooks. Calls nest, and are safe inside compiled code."""
+        if not _compiling():
+            self._forward_depth += 1
+            if self._forward_depth == 1 and self._counting:
+                self._start_timing()
+
+    def _end_forward(self) -> None:
+        if not _compiling() and self._forward_depth:
+            self._forward_depth -= 1
+            if self._forward_depth == 0 and self._forward_began is not None:
+                self._stop_timing()
+
+    @guarded
+    def _start_timing(self) -> None:
+        clock = (_device.locate(*self._unsettled, training=True) if self._unsettled else self._place).clock
+        if clock == "host":
+            self._forward_began = (clock, monotonic())
+        elif clock is not None and not _cuda.capturing():
+            self._forward_began = (clock, _cuda.mark(clock, timed=True))
+
+    @guarded
+    def _stop_timing(self) -> None:
+        (clock, began), self._forward_began = self._forward_began, None
+        if clock == "host":
+            self._add_seconds("forward", monotonic() - began)
+        elif not _cuda.capturing():
+            ended = _cuda.mark(clock, timed=True)
+            self._attentive = True
+            self._totals.add_after(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
+
+    @contextlib.contextmanager
+    def pause(self, name: str) -> Iterator[None]:
+        """Keeps a block, such as "eval" or "checkpoint", out of training time. Of nested pauses the outermost wins."""
+        self._begin_pause(name)
+        try:
+            yield
+        finally:
+            self._end_pause()
+
+    @guarded
+    def _begin_pause(self, name: str) -> None:
+        """The two halves of `pause`, for hooks. Calls nest, and an end without a beginning is ignored."""
+        now = monotonic()
+        if self._link and self._pauses.begin(name, now):
+            self._counting, self._forward_began, self._ended = False, None, now
+            self._report(self._link)
+            self._catch_up()
+            if self._totals.waiting:
+                # No call may come to send that report until the pause is over, and silence would look like a stall.
+                self._link.announce_pause(self._pauses.current)
+            self._receive(self._link)
+
+    @guarded
+    def _end_pause(self) -> None:
+        now = monotonic()
+        if self._link and self._pauses.end(now):
+            self._counting, self._ended = True, now
+            self._report(self._link)
+            self._catch_up()
+            self._receive(self._link)
+
+    @property
+    def latest(self) -> dict[str, Any] | None:
+        """The last window that the daemon sent back (`step`, `mfu` and more; an unknown figure is None), or None."""
+        self._poll()
+        return parse(self._latest) or None if self._latest else None
+
+    @guarded
+    def _poll(self) -> None:
+        """Sends what is ready to go, and takes in the replies that have arrived."""
+        if self._link:
+            self._catch_up()
+            self._link.flush()
+            self._receive(self._link)
+
+    def _on_window(self, listener: Callable[[dict[str, Any]], None]) -> None:
+        """Has `listener` called with each window, from within a later call of the tracker's, on that thread."""
+        self._listeners.append(guarded(listener))
+        self._attentive = self._link is not None
+
+    def close(self) -> None:
+        """Sends the last totals and says goodbye. It also happens at exit, and at the end of a `with` block."""
+        self._close(finished=True)
+
+    @guarded
+    def _close(self, finished: bool) -> None:
+        link = self._link
+        if link is None:
+            return
+        try:
+            while self._pauses.current:
+                self._end_pause()
+            self._report(link)
+            # Training is over, so a moment spent on the last counts from the device costs it nothing.
+            deadline = monotonic() + _CLOSING_SECONDS
+            while self._catch_up() and monotonic() < deadline:
+                sleep(0.001)
+        finally:
+            link.close(say_bye=finished)
+            self._stop()
+        self._receive(link)
+
+    def _stop(self) -> None:
+        if self._link:
+            self._link.abandon()
+            open_trackers.remove(self)
+        self._link = self._unsettled = self._forward_began = None
+        self._counting = self._attentive = False
+        self._due_step = self._due_time = math.inf
+
+    def __enter__(self) -> Tracker:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(finished=error is None or (isinstance(error, SystemExit) and not error.code))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _idle_tracker, ()  # a copy, in a checkpoint or a loader's worker, is not this rank
+
+    def _greeting(self) -> bytes:
+        return _hello.encode({**self._hello, "device": self._place.fields})
+
+    def _settle_device(self, link: Link) -> None:
+        """Only after a step is it certain where the model runs: it may have been moved, or a GPU be left unused."""
+        assert self._unsettled
+        expected, (device, module), self._unsettled = self._place, self._unsettled, None
+        self._place = _device.locate(device, module, training=True)
+        if self._place.fields != expected.fields:
+            link.introduce(self._greeting())
+
+    def _report(self, link: Link) -> None:
+        step, tokens = self._step, self._done_tokens
+        self._due_step = step - step % self._log_every + self._log_every
+        if step < self._warm_step:
+            self._due_step = min(self._due_step, self._warm_step)
+        self._due_time = self._ended + _REPORT_SECONDS
+        self._unread_reports += 1
+        head = f'{{"type":"step","step":{step},"t":{self._ended - self._began:.9f},{self._pauses.fields}'
+        if self._totals.in_use:
+            self._totals.in_order(lambda: link.send(f"{head}{json.dumps(self._totals.fields(tokens))[1:]}\n".encode()))
+            self._attentive = True
+        else:
+            link.send(f'{head}"tokens":{tokens}}}\n'.encode())
+
+    def _catch_up(self) -> bool:
+        """Takes in what the device has finished, and returns whether more is to come."""
+        if self._totals.waiting and not _cuda.capturing():
+            self._totals.catch_up()
+        return bool(self._totals.waiting)
+
+    def _receive(self, link: Link) -> None:
+        self._unread_reports, self._read_at = 0, self._ended
+        link.receive()
+        windows, link.windows = link.windows, []
+        for self._latest in windows:
+            for listener in self._listeners:
+                listener(parse(self._latest))
+
+
+def _compiling() -> bool:
+    """Whether torch.compile is tracing the caller. Any state touched then would recompile the graph, or break it."""
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)  # since PyTorch 2.3
+    return is_compiling is not None and is_compiling()
+
+
+def _idle_tracker() -> Tracker:
+    return Tracker(enabled=False)
+
+
+def _close_at_exit() -> None:
+    # Python keeps the exception that ended the program. Without a goodbye, the daemon shows the rank as lost.
+    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    for tracker in tuple(open_trackers):
+        tracker._close(finished=not crashed)
+
+
+def _stop_in_child() -> None:
+    """A forked loader worker that kept the socket open would hide its parent's death."""
+    for tracker in tuple(open_trackers):
+        tracker._stop()
+
+
+atexit.register(_close_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
