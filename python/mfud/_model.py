@@ -13,7 +13,7 @@ from mfud._guard import warn_once
 from mfud._measure import Measurement
 
 # Where torch.compile, DDP, FSDP, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
-_WRAPPED = ("_orig_mod", "module", "model")
+_WRAPPED = ("_orig_mod", "module", "base_model", "model")
 _MOST_WRAPPERS = 8
 _MOST_CONFIG_BYTES = 4 << 20
 
@@ -52,9 +52,7 @@ def layers(model: Any) -> Iterator[Any]:
     for _ in range(_MOST_WRAPPERS):
         yield model
         children = dict(model.named_children())
-        if "peft_config" in vars(model) or hasattr(type(model), "get_base_model"):
-            children.setdefault("model", children.get("base_model"))
-        model = next((children[name] for name in _WRAPPED if children.get(name) is not None), None)
+        model = next((children[name] for name in _WRAPPED if name in children), None)
         if model is None:
             return
 
@@ -100,13 +98,9 @@ def _model_type(config: Any) -> Any:
 
 
 def _lora(model: Any) -> dict[str, Any] | None:
-    for layer in layers(model):
-        for config in getattr(layer, "peft_config", {}).values():
-            if hasattr(config, "lora_alpha"):
-                # PEFT takes patterns and shorthands for targets; the layers that it adapted are the plain answer.
-                adapted = {name.rpartition(".")[2] for name, part in model.named_modules() if hasattr(part, "lora_A")}
-                return {"r": config.r, "target_modules": sorted(adapted)}
-    return None
+    """PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost."""
+    configs = (config for layer in layers(model) for config in getattr(layer, "peft_config", {}).values())
+    return next(map(as_dict, configs), None)
 
 
 def _tensor_parallel_size(model: Any) -> int:
