@@ -4,15 +4,24 @@ use std::borrow::Cow;
 
 /// Replaces each bare `NaN`, `Infinity` and `-Infinity` by `null`. Text inside strings is left alone.
 pub fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
-    const WORDS: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
+    replace_non_finite(text, |_| "null".into())
+}
+
+/// Puts each bare `NaN`, `Infinity` and `-Infinity` in quotes, so that a field that needs a number can refuse it.
+pub fn quote_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
+    replace_non_finite(text, |word| format!("\"{word}\""))
+}
+
+fn replace_non_finite(text: &[u8], replacement: fn(&str) -> String) -> Cow<'_, [u8]> {
+    const WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
     let mut cleaned = Vec::new();
     let mut copied = 0;
     for (at, _) in outside_strings(text) {
         if at >= copied
-            && let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(word))
+            && let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(word.as_bytes()))
         {
             cleaned.extend_from_slice(&text[copied..at]);
-            cleaned.extend_from_slice(b"null");
+            cleaned.extend_from_slice(replacement(word).as_bytes());
             copied = at + word.len();
         }
     }

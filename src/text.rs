@@ -39,6 +39,12 @@ pub fn grouped(number: impl Into<u128>) -> String {
     text
 }
 
+/// A ratio as a percentage, with a decimal only where that tells something: `41%`, `40.5%`, `0.25%`.
+pub fn percent(ratio: f64) -> String {
+    let digits = if ratio.abs() < 0.01 { 2 } else { 1 };
+    format!("{}%", format!("{:.digits$}", ratio * 100.0).trim_end_matches('0').trim_end_matches('.'))
+}
+
 /// The known name that `given` is probably a misspelling of.
 pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(given, name), name));
@@ -57,6 +63,11 @@ mod tests {
     #[test]
     fn shortening_keeps_characters_whole() {
         assert_eq!(shortened("üüüüü", 8), "üü…");
+    }
+
+    #[test]
+    fn percentages_drop_empty_decimals() {
+        assert_eq!([0.0, 0.0025, 0.4, 0.4053, 1.0].map(percent), ["0%", "0.25%", "40%", "40.5%", "100%"]);
     }
 
     #[test]

@@ -1,0 +1,99 @@
+//! The figures that a tally gives: MFU and its kin, and where the rest of the peak went.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::tally::{Rated, Tally, ratio};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Figures {
+    pub mfu: Option<f64>,
+    pub mfu_full_attention: Option<f64>,
+    pub mfu_bf16: Option<f64>,
+    pub hfu: Option<f64>,
+    pub flops_per_second_per_device: Option<f64>,
+    pub tokens_per_second_per_device: Option<f64>,
+    /// Training seconds per step.
+    pub step_seconds: Option<f64>,
+    pub goodput: Option<f64>,
+    pub breakdown: Option<Breakdown>,
+}
+
+/// Shares of the devices' peak over wall-clock time. They add up to 1.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Breakdown {
+    pub model: f64,
+    pub padding: f64,
+    pub recomputation: f64,
+    pub data_wait: f64,
+    pub throttling: f64,
+    pub warmup: f64,
+    pub restart: f64,
+    pub pauses: BTreeMap<String, f64>,
+    /// Kernels and communication: not measured, but what is left. Negative only where MFU is above 100%.
+    pub remainder: f64,
+}
+
+impl Figures {
+    pub fn of(tally: &Tally) -> Figures {
+        let Rated { flops, capacity, bf16_capacity, .. } = &tally.rated;
+        Figures {
+            mfu: tally.mfu(),
+            mfu_full_attention: flops.full_attention.and_then(|full| ratio(full, capacity.train)),
+            mfu_bf16: bf16_capacity.and_then(|capacity| ratio(flops.model, capacity)),
+            hfu: flops.recomputed.and_then(|again| ratio(flops.model + flops.padding + again, capacity.train)),
+            flops_per_second_per_device: tally.flop_rate.value(),
+            tokens_per_second_per_device: tally.throughput.value(),
+            step_seconds: tally.step_seconds.value(),
+            goodput: ratio(tally.seconds.train, tally.seconds.sum()),
+            breakdown: Breakdown::of(&tally.rated),
+        }
+    }
+
+    /// Above the peak: the FLOP count, the token count or the peak is wrong.
+    pub fn is_implausible(&self) -> bool {
+        self.mfu.is_some_and(|mfu| mfu > 1.0)
+    }
+}
+
+impl Breakdown {
+    fn of(rated: &Rated) -> Option<Breakdown> {
+        let Rated { flops, capacity, .. } = rated;
+        ratio(flops.model, capacity.train)?;
+        let whole = capacity.sum();
+        // Each loss is an upper bound (a device may work while its host waits), so it gets only what is still unexplained.
+        let mut left = capacity.train - flops.model;
+        let mut take = |loss: f64| {
+            let taken = loss.min(left).max(0.0);
+            left -= taken;
+            taken / whole
+        };
+        Some(Breakdown {
+            model: flops.model / whole,
+            padding: take(flops.padding),
+            recomputation: take(flops.recomputed.unwrap_or(0.0)),
+            data_wait: take(rated.data_wait),
+            throttling: take(rated.throttling),
+            warmup: capacity.warmup / whole,
+            restart: capacity.restart / whole,
+            pauses: capacity.pauses.iter().map(|(name, amount)| (name.clone(), amount / whole)).collect(),
+            remainder: left / whole,
+        })
+    }
+
+    /// Each share with its kind, and with its name where the kind is `pause`.
+    pub fn shares(&self) -> impl Iterator<Item = (&'static str, &str, f64)> {
+        let fixed = [
+            ("model", self.model),
+            ("padding", self.padding),
+            ("recomputation", self.recomputation),
+            ("data_wait", self.data_wait),
+            ("throttling", self.throttling),
+            ("warmup", self.warmup),
+            ("restart", self.restart),
+        ];
+        let pauses = self.pauses.iter().map(|(name, share)| ("pause", name.as_str(), *share));
+        fixed.map(|(kind, share)| (kind, "", share)).into_iter().chain(pauses).chain([("remainder", "", self.remainder)])
+    }
+}

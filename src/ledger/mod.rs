@@ -1,0 +1,255 @@
+//! The accounts of every run on this node.
+//!
+//! The ledger is pure: inputs go in with the time of their arrival, and events and views come out. The same inputs
+//! give the same windows, live or replayed. Its time is in seconds on a clock that never jumps.
+
+mod counters;
+mod devices;
+mod figures;
+mod node;
+mod pricing;
+mod rank;
+mod regression;
+mod rhythm;
+mod run;
+mod span;
+mod statistics;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod unavailable;
+mod view;
+mod window;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use counters::{HardwareFigures, HardwareTally};
+pub use devices::DeviceSample;
+pub use figures::{Breakdown, Figures};
+use node::Node;
+pub use node::Settings;
+pub use rank::RankState;
+pub use regression::{Cause, Detector, Regression};
+use run::{Events, Run};
+pub use tally::{Phases, Tally};
+pub use unavailable::{Reason, Unavailable};
+use view::Occupancy;
+pub use view::{RankView, RunInfo, RunView};
+pub use window::Window;
+
+use crate::protocol::{Fault, Hello, Message, Rejection, limits};
+
+/// Runs that have ended and whose counters and baseline are kept, in case they come back.
+const REMEMBERED_RUNS: usize = 256;
+
+pub type ConnectionId = u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Message { connection: ConnectionId, message: Message },
+    Disconnect { connection: ConnectionId },
+    Devices(Vec<DeviceSample>),
+    Settings(Box<Settings>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A hello was accepted. `gaps` says what is already known to keep the rank out of MFU.
+    Joined { run: Arc<str>, rank: u32, info: Box<RunInfo>, gaps: Vec<Unavailable> },
+    /// A window closed. `listeners` are the connections that asked for replies.
+    Window { window: Arc<Window>, listeners: Vec<ConnectionId> },
+    /// A regression began, or ended if it has an `ended_step`.
+    Regression { run: Arc<str>, regression: Regression },
+    Stalled { run: Arc<str>, rank: u32, silent_seconds: f64 },
+    /// A rank went without `bye`.
+    Lost { run: Arc<str>, rank: u32 },
+    /// A connection no longer has its rank. It is to be told, and closed.
+    Dismissed { connection: ConnectionId, notice: Rejection },
+    /// The last rank left. `finished` means that all of them said `bye`.
+    Ended { run: Arc<str>, finished: bool },
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    node: Node,
+    runs: BTreeMap<Arc<str>, Run>,
+    seats: BTreeMap<ConnectionId, (Arc<str>, u32)>,
+    events: Events,
+    /// No window is due before this time.
+    next_deadline: Option<f64>,
+}
+
+impl Ledger {
+    /// Takes one input. One that is refused changes nothing.
+    pub fn handle(&mut self, now: f64, input: &Input) -> Result<(), Rejection> {
+        self.close_overdue_windows(now);
+        match input {
+            Input::Message { connection, message: Message::Hello(hello) } => self.hello(now, *connection, hello)?,
+            Input::Message { connection, message: Message::Step(report) } => {
+                let (name, rank) = self.seats.get(connection).ok_or_else(|| needs_hello("step"))?;
+                if let Some(run) = self.runs.get_mut(name) {
+                    run.report(now, *rank, report)?;
+                    run.close_due_windows(now, &self.node, &mut self.events);
+                    self.next_deadline = earliest(self.next_deadline, run.deadline());
+                }
+            }
+            Input::Message { connection, message: Message::Bye } => {
+                self.leave(now, *connection, RankState::Finished).ok_or_else(|| needs_hello("bye"))?;
+            }
+            Input::Disconnect { connection } => _ = self.leave(now, *connection, RankState::Lost),
+            Input::Devices(samples) => {
+                if self.node.inventory.note(samples) {
+                    self.reconfigure();
+                }
+                let live = self.runs.values_mut().filter(|run| run.ended.is_none());
+                live.flat_map(|run| run.ranks.values_mut()).for_each(|rank| rank.sample(now, samples));
+            }
+            Input::Settings(settings) => {
+                self.node.configure(settings).map_err(|message| Fault::OutOfRange.because(message))?;
+                self.reconfigure();
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets time pass: closes the windows that have waited long enough, and announces stalls.
+    pub fn tick(&mut self, now: f64) {
+        self.close_overdue_windows(now);
+        for run in self.runs.values_mut().filter(|run| run.ended.is_none()) {
+            for (&number, rank) in &mut run.ranks {
+                let stalled = rank.state(now, self.node.settings.stall_after) == RankState::Stalled;
+                if stalled && !rank.attempt.stall_was_announced {
+                    let silent_seconds = now - rank.attempt.rhythm.heard;
+                    self.events.push_back(Event::Stalled { run: run.name.clone(), rank: number, silent_seconds });
+                }
+                rank.attempt.stall_was_announced = stalled;
+            }
+        }
+    }
+
+    /// The next event. Events must be taken after every input and tick, which is what bounds their queue.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// Whether a connection speaks for a rank.
+    pub fn is_seated(&self, connection: ConnectionId) -> bool {
+        self.seats.contains_key(&connection)
+    }
+
+    /// The runs that are live or still linger, by name.
+    pub fn runs(&self, now: f64) -> Vec<RunView> {
+        self.views(now, |run| run.ended.is_none_or(|ended| now - ended < self.node.settings.linger))
+    }
+
+    /// One run, even if it has stopped lingering.
+    pub fn run(&self, now: f64, name: &str) -> Option<RunView> {
+        self.views(now, |run| &*run.name == name).pop()
+    }
+
+    /// What each run's detector has learnt, for [`Ledger::restore`] in a later daemon.
+    pub fn into_detectors(self) -> impl Iterator<Item = (Arc<str>, Detector)> {
+        self.runs.into_iter().map(|(name, run)| (name, run.detector))
+    }
+
+    /// Remembers a run of an earlier daemon by its baseline alone.
+    pub fn restore(&mut self, name: Arc<str>, detector: Detector) {
+        self.runs.entry(name.clone()).or_insert_with(|| {
+            let mut run = Run::new(name);
+            (run.detector, run.ended) = (detector, Some(f64::NEG_INFINITY));
+            run
+        });
+        self.forget_oldest();
+    }
+
+    fn views(&self, now: f64, wanted: impl Fn(&Run) -> bool) -> Vec<RunView> {
+        let occupancy = Occupancy::of(self.runs.values().filter(|run| run.ended.is_none()));
+        let runs = self.runs.values().filter(|run| wanted(run));
+        runs.filter_map(|run| RunView::of(run, now, &self.node, &occupancy)).collect()
+    }
+
+    fn hello(&mut self, now: f64, connection: ConnectionId, hello: &Hello) -> Result<(), Rejection> {
+        self.admit(connection, hello)?;
+        let run = self.runs.entry(hello.run.as_str().into()).or_insert_with_key(|name| Run::new(name.clone()));
+        for (connection, notice) in run.join(now, connection, hello, &self.node, &mut self.events) {
+            self.seats.remove(&connection);
+            self.events.push_back(Event::Dismissed { connection, notice });
+        }
+        self.seats.insert(connection, (run.name.clone(), hello.rank));
+        self.events.extend(run.ranks.get(&hello.rank).map(|rank| Event::Joined {
+            run: run.name.clone(),
+            rank: hello.rank,
+            info: Box::new(RunInfo::of(rank, hello.world_size)),
+            gaps: rank.gaps(),
+        }));
+        run.close_due_windows(now, &self.node, &mut self.events);
+        Ok(())
+    }
+
+    fn admit(&self, connection: ConnectionId, hello: &Hello) -> Result<(), Rejection> {
+        if self.is_seated(connection) {
+            return Err(Fault::OutOfOrder.because("`type` is hello, and this connection has already said hello"));
+        }
+        let run = self.runs.get(hello.run.as_str());
+        let live = || self.runs.values().filter(|run| run.ended.is_none()).count();
+        if run.is_none_or(|run| run.ended.is_some()) && live() >= limits::LIVE_RUNS {
+            return Err(Fault::Limit.because(format!("`run`: a daemon takes at most {} live runs", limits::LIVE_RUNS)));
+        }
+        if run.is_some_and(|run| run.ranks.len() >= limits::RANKS_OF_A_RUN && !run.ranks.contains_key(&hello.rank)) {
+            let message = format!("`rank`: a run may have at most {} ranks on one node", limits::RANKS_OF_A_RUN);
+            return Err(Fault::Limit.because(message));
+        }
+        Ok(())
+    }
+
+    /// `None` if the connection had no rank.
+    fn leave(&mut self, now: f64, connection: ConnectionId, state: RankState) -> Option<()> {
+        let (name, rank) = self.seats.remove(&connection)?;
+        let run = self.runs.get_mut(&name)?;
+        if state == RankState::Lost {
+            self.events.push_back(Event::Lost { run: name.clone(), rank });
+        }
+        run.leave(now, rank, state);
+        run.close_due_windows(now, &self.node, &mut self.events);
+        self.next_deadline = earliest(self.next_deadline, run.deadline());
+        if run.ended.is_some() {
+            let finished = run.ranks.values().all(|rank| rank.link != rank::Link::Gone(RankState::Lost));
+            self.events.push_back(Event::Ended { run: name, finished });
+            self.forget_oldest();
+        }
+        Some(())
+    }
+
+    fn forget_oldest(&mut self) {
+        let ended = || self.runs.values().filter_map(|run| Some((run.ended?, &run.name)));
+        if ended().count() > REMEMBERED_RUNS
+            && let Some(oldest) = ended().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name.clone())
+        {
+            self.runs.remove(&oldest);
+        }
+    }
+
+    fn close_overdue_windows(&mut self, now: f64) {
+        if self.next_deadline.is_some_and(|deadline| deadline <= now) {
+            self.next_deadline = None;
+            for run in self.runs.values_mut() {
+                run.close_due_windows(now, &self.node, &mut self.events);
+                self.next_deadline = earliest(self.next_deadline, run.deadline());
+            }
+        }
+    }
+
+    fn reconfigure(&mut self) {
+        let live = self.runs.values_mut().filter(|run| run.ended.is_none());
+        live.flat_map(|run| run.ranks.values_mut()).for_each(|rank| rank.reconfigure(&self.node));
+    }
+}
+
+fn needs_hello(kind: &str) -> Rejection {
+    Fault::OutOfOrder.because(format!("`type` is {kind}, and a connection must begin with an accepted hello"))
+}
+
+fn earliest(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(f64::min)
+}

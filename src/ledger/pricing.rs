@@ -1,0 +1,225 @@
+//! What a rank's tokens cost, in FLOPs.
+
+use std::collections::BTreeMap;
+
+use super::span::{Batch, Span};
+use super::unavailable::{Assumptions, Reason, Unavailable};
+use crate::model::{Cost, Load, Model, Recompute};
+use crate::protocol::{FlopsSource, Hello, Workload};
+
+/// The costs of all the models on a rank's devices.
+#[derive(Clone, Debug)]
+pub struct Pricing {
+    main: Price,
+    parts: BTreeMap<String, Price>,
+    /// Kept where the hello names no model, since the daemon's may come or change later.
+    open_workload: Option<Workload>,
+    share: f64,
+    recompute: Recompute,
+}
+
+#[derive(Clone, Debug)]
+struct Price {
+    rate: Result<Rate, Unavailable>,
+    source: &'static str,
+    seq_len: Option<f64>,
+    decoder_seq_len: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+enum Rate {
+    PerToken(f64),
+    Counted { cost: Cost, model_type: String, uncounted: Vec<String> },
+}
+
+/// The FLOPs of a span. What a declared cost does not tell is `None`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Flops {
+    pub model: f64,
+    pub full_attention: Option<f64>,
+    /// Spent on slots that hold no token.
+    pub padding: f64,
+    /// Done a second time for the backward pass, padding included.
+    pub recomputed: Option<f64>,
+}
+
+impl Default for Flops {
+    fn default() -> Self {
+        Flops { model: 0.0, full_attention: Some(0.0), padding: 0.0, recomputed: Some(0.0) }
+    }
+}
+
+impl Flops {
+    pub fn add(&mut self, other: &Flops, weight: f64) {
+        let sum = |a: Option<f64>, b: Option<f64>| Some(a? + b? * weight);
+        self.model += other.model * weight;
+        self.full_attention = sum(self.full_attention, other.full_attention);
+        self.padding += other.padding * weight;
+        self.recomputed = sum(self.recomputed, other.recomputed);
+    }
+
+    fn declared(model: f64, batch: &Batch, recompute: Recompute) -> Flops {
+        let recomputed = (recompute == Recompute::None).then_some(0.0);
+        Flops { model, full_attention: None, padding: model * (slots_per_token(batch) - 1.0), recomputed }
+    }
+}
+
+impl Pricing {
+    pub fn new(hello: &Hello, daemon_model: Option<&Model>) -> Pricing {
+        let workload = hello.workload();
+        let mut main = Price::new(&workload, hello.recompute, daemon_model);
+        if hello.flops_per_token.is_some() && hello.flops_source == FlopsSource::Measured {
+            main.source = "measured";
+        }
+        let parts = hello.parts.iter().map(|(name, part)| {
+            let mut price = Price::new(part, hello.recompute, None);
+            price.seq_len = price.seq_len.or(hello.seq_len);
+            price.rate = price.rate.map_err(|gap| gap.reason.because(format!("part `{name}`: {}", gap.detail)));
+            (name.clone(), price)
+        });
+        let is_open = workload.model.is_none() && workload.flops_per_token.is_none();
+        Pricing {
+            main,
+            parts: parts.collect(),
+            open_workload: is_open.then_some(workload),
+            share: hello.share(),
+            recompute: hello.recompute,
+        }
+    }
+
+    pub fn use_daemon_model(&mut self, model: Option<&Model>) {
+        if let Some(workload) = &self.open_workload {
+            self.main = Price::new(workload, self.recompute, model);
+        }
+    }
+
+    pub fn share(&self) -> f64 {
+        self.share
+    }
+
+    pub fn has_part(&self, name: &str) -> bool {
+        self.parts.contains_key(name)
+    }
+
+    /// `config`, `preset`, `daemon`, `declared` or `measured`; empty where there is no cost.
+    pub fn source(&self) -> &'static str {
+        if self.main.rate.is_ok() { self.main.source } else { "" }
+    }
+
+    pub fn model_type(&self) -> &str {
+        match &self.main.rate {
+            Ok(Rate::Counted { model_type, .. }) => model_type,
+            _ => "",
+        }
+    }
+
+    /// What the models have that is not counted.
+    pub fn uncounted(&self) -> impl Iterator<Item = &String> {
+        self.prices().flat_map(|price| match &price.rate {
+            Ok(Rate::Counted { uncounted, .. }) => uncounted.as_slice(),
+            _ => &[],
+        })
+    }
+
+    /// Why no span can be priced from its tokens, if that is so.
+    pub fn gap(&self) -> Option<&Unavailable> {
+        self.prices().find_map(|price| price.rate.as_ref().err())
+    }
+
+    /// The span's sum of squared document lengths, measured or by default.
+    pub fn length_squares(&self, batch: &Batch) -> Option<f64> {
+        batch.length_squares.or(self.main.seq_len.map(|length| batch.tokens * length))
+    }
+
+    /// This rank's own FLOPs in `span`. Notes in `assumed` the defaults that it had to use.
+    pub fn flops(&self, span: &Span, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
+        assumed.no_padding = span.batch.tokens > 0.0 && span.batch.slots.is_none();
+        if let Some(flops) = span.flops {
+            return Ok(Flops::declared(flops, &span.batch, self.recompute));
+        }
+        let parts = self.parts.iter().map(|(name, price)| (price, span.parts.get(name).unwrap_or(&span.batch)));
+        let mut sum = Flops::default();
+        for (price, batch) in [(&self.main, &span.batch)].into_iter().chain(parts) {
+            sum.add(&price.flops(batch, self.recompute, assumed)?, self.share);
+        }
+        Ok(sum)
+    }
+
+    fn prices(&self) -> impl Iterator<Item = &Price> {
+        [&self.main].into_iter().chain(self.parts.values())
+    }
+}
+
+impl Price {
+    fn new(workload: &Workload, recompute: Recompute, daemon_model: Option<&Model>) -> Price {
+        let unknown = |error: crate::model::ModelError| Reason::UnknownModel.because(error.to_string());
+        let counted = |model: &Model| {
+            let cost = model.cost(workload.mode, workload.lora.as_ref(), recompute).map_err(unknown)?;
+            Ok(Rate::Counted { cost, model_type: model.model_type().into(), uncounted: model.uncounted().into() })
+        };
+        let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
+            (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),
+            (None, Some(value), _) => (
+                if value.is_string() { "preset" } else { "config" },
+                Model::from_value(value).map_err(unknown).and_then(|model| counted(&model)),
+            ),
+            (None, None, Some(model)) => ("daemon", counted(model)),
+            (None, None, None) => {
+                let detail = "no model is known: send `model` or `flops_per_token`, or give the daemon --model";
+                ("", Err(Reason::NoModel.because(detail)))
+            }
+        };
+        Price { rate, source, seq_len: workload.seq_len, decoder_seq_len: workload.decoder_seq_len }
+    }
+
+    fn flops(&self, batch: &Batch, recompute: Recompute, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
+        match self.rate.as_ref().map_err(Clone::clone)? {
+            Rate::PerToken(flops) => Ok(Flops::declared(flops * batch.tokens, batch, recompute)),
+            Rate::Counted { .. } if batch.tokens == 0.0 => Ok(Flops::default()),
+            Rate::Counted { cost, .. } => {
+                let flops = cost.flops(&self.load(cost, batch, assumed)?);
+                let slots_per_token = slots_per_token(batch);
+                Ok(Flops {
+                    model: flops.model,
+                    full_attention: Some(flops.full_attention),
+                    padding: flops.model * (slots_per_token - 1.0),
+                    recomputed: Some(flops.recomputed * slots_per_token),
+                })
+            }
+        }
+    }
+
+    fn load(&self, cost: &Cost, batch: &Batch, assumed: &mut Assumptions) -> Result<Load, Unavailable> {
+        let tokens = batch.tokens;
+        let length_squares = match (batch.length_squares, cost.fixed_length(), self.seq_len) {
+            (Some(squares), _, _) => squares,
+            (None, Some(length), _) => tokens * length,
+            (None, None, Some(length)) => {
+                assumed.fixed_length = true;
+                tokens * length
+            }
+            (None, None, None) => {
+                return Err(Reason::NoSeqLen.because("attention needs a length: send `seq_len` or `length_squares`"));
+            }
+        };
+        if !cost.has_decoder() {
+            return Ok(Load { tokens, length_squares, ..Load::default() });
+        }
+        // Reports carry no squared lengths for a decoder, so its sequences always count as equally long.
+        assumed.fixed_length = true;
+        let sequences = tokens * tokens / length_squares;
+        let (decoder_tokens, decoder_length) = match (batch.decoder_tokens, self.decoder_seq_len) {
+            (Some(count), length) => (count, length.unwrap_or(count / sequences)),
+            (None, Some(length)) => (sequences * length, length),
+            (None, None) => {
+                let detail = "the decoder needs a length: send `decoder_seq_len` or `decoder_tokens`";
+                return Err(Reason::NoSeqLen.because(detail));
+            }
+        };
+        Ok(Load { tokens, length_squares, decoder_tokens, decoder_length })
+    }
+}
+
+fn slots_per_token(batch: &Batch) -> f64 {
+    batch.slots.and_then(|slots| super::tally::ratio(slots, batch.tokens)).unwrap_or(1.0)
+}

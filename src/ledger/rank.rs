@@ -1,0 +1,332 @@
+//! One rank's account, which lasts through its attempts and connections.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use serde::Serialize;
+
+use super::counters::{HardwareTally, Meter};
+use super::devices::{DeviceSample, Placement};
+use super::pricing::{Flops, Pricing};
+use super::rhythm::Rhythm;
+use super::span::{Span, Totals};
+use super::tally::{Fraction, Phases, Tally};
+use super::unavailable::{Assumptions, Reason, Unavailable};
+use super::window::RankWindow;
+use super::{ConnectionId, Node};
+use crate::peak::Precision;
+use crate::protocol::{Fault, Hello, Rejection, Report, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(into = "&str")]
+pub enum RankState {
+    Training,
+    Paused,
+    Stalled,
+    Lost,
+    Finished,
+    /// Beyond the world size of a later attempt. Only its counters are still exported.
+    Retired,
+}
+
+impl From<RankState> for &'static str {
+    fn from(state: RankState) -> Self {
+        match state {
+            RankState::Training => "training",
+            RankState::Paused => "paused",
+            RankState::Stalled => "stalled",
+            RankState::Lost => "lost",
+            RankState::Finished => "finished",
+            RankState::Retired => "retired",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    Connected(ConnectionId),
+    Gone(RankState),
+}
+
+#[derive(Debug)]
+pub struct Rank {
+    /// The latest hello, without its models: they were reduced to `pricing`, and can be megabytes.
+    pub hello: Hello,
+    pub pricing: Pricing,
+    pub placement: Placement,
+    pub link: Link,
+    /// The connection that asked for windows. It outlasts `bye`, which closes one more.
+    pub listener: Option<ConnectionId>,
+    pub counters: Counters,
+    pub attempt: Attempt,
+}
+
+/// What only grows.
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    pub tally: Tally,
+    /// This rank's share, warm-up included.
+    pub tokens: f64,
+    pub steps: u64,
+    pub redone_steps: u64,
+    highest_step: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Attempt {
+    /// `None` until the first report, which is only a baseline.
+    totals: Option<Totals>,
+    /// Spans without steps, which wait for the next span that has one.
+    carried: Option<Span>,
+    open_window: Tally,
+    pub pause: Option<String>,
+    pub assumed: Assumptions,
+    pub rhythm: Rhythm,
+    pub stall_was_announced: bool,
+    /// Why the latest steps could not be priced.
+    unpriced: Option<Unavailable>,
+    meter: Meter,
+    /// Until the baseline arrives: the FLOP/s that stand idle because of a restart.
+    restarting: Option<f64>,
+}
+
+impl Rank {
+    pub fn new(now: f64, connection: ConnectionId, hello: &Hello, node: &Node) -> Rank {
+        Rank {
+            hello: Hello { model: None, lora: None, parts: Default::default(), ..hello.clone() },
+            pricing: Pricing::new(hello, node.model.as_ref()),
+            placement: node.place(hello),
+            link: Link::Connected(connection),
+            listener: hello.replies.then_some(connection),
+            counters: Counters::default(),
+            attempt: Attempt { rhythm: Rhythm::starting_at(now), ..Attempt::default() },
+        }
+    }
+
+    /// Whether `hello` continues this rank's attempt.
+    pub fn is_resumed_by(&self, hello: &Hello) -> bool {
+        hello.attempt.is_some() && hello.attempt == self.hello.attempt && self.link != Link::Gone(RankState::Finished)
+    }
+
+    /// Takes over the account of the rank that this one replaces.
+    pub fn succeed(&mut self, now: f64, mut earlier: Rank) {
+        self.counters = mem::take(&mut earlier.counters);
+        if earlier.is_resumed_by(&self.hello) {
+            self.attempt = earlier.attempt;
+            if let Some(totals) = &mut self.attempt.totals {
+                totals.keep_parts(|name| self.pricing.has_part(name));
+            }
+        } else if earlier.link != Link::Gone(RankState::Retired) {
+            self.attempt.restarting = earlier.attempt.restarting.or(Some(earlier.rated_peak().unwrap_or(0.0)));
+            self.book_restart(now - earlier.attempt.rhythm.heard);
+        }
+    }
+
+    pub fn reconfigure(&mut self, node: &Node) {
+        self.pricing.use_daemon_model(node.model.as_ref());
+        self.placement = node.place(&self.hello);
+    }
+
+    pub fn connection(&self) -> Option<ConnectionId> {
+        match self.link {
+            Link::Connected(connection) => Some(connection),
+            Link::Gone(_) => None,
+        }
+    }
+
+    /// The step of the latest report.
+    pub fn step(&self) -> Option<u64> {
+        self.attempt.totals.as_ref().map(|totals| totals.step)
+    }
+
+    pub fn state(&self, now: f64, stall_after: f64) -> RankState {
+        match self.link {
+            Link::Gone(state) => state,
+            _ if self.attempt.rhythm.is_overdue(now, stall_after, self.is_training()) => RankState::Stalled,
+            _ if self.attempt.pause.is_some() => RankState::Paused,
+            _ => RankState::Training,
+        }
+    }
+
+    /// What keeps this rank out of MFU.
+    pub fn gaps(&self) -> Vec<Unavailable> {
+        let totals = self.attempt.totals.as_ref();
+        let cost = self.pricing.gap().or(self.attempt.unpriced.as_ref()).filter(|_| !totals.is_some_and(Totals::has_flops));
+        let idle = self.step() > Some(self.hello.first_step) && !self.has_work();
+        let no_tokens = idle.then(|| Reason::NoTokens.because("steps are reported, but no tokens"));
+        [cost.cloned(), no_tokens, self.placement.peak.clone().err()].into_iter().flatten().collect()
+    }
+
+    /// `reported` where reports carry `flops`, else where the cost came from.
+    pub fn flops_source(&self) -> &'static str {
+        if self.attempt.totals.as_ref().is_some_and(Totals::has_flops) { "reported" } else { self.pricing.source() }
+    }
+
+    /// FLOP/s of all this rank's devices, if it takes part in MFU.
+    pub fn rated_peak(&self) -> Option<f64> {
+        let peak = self.placement.peak.as_ref().ok().filter(|_| self.has_work() && self.attempt.unpriced.is_none())?;
+        Some(peak.flops * f64::from(self.hello.device.count))
+    }
+
+    /// Books a report, or changes nothing. Returns the rank's window if the report closes one.
+    pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<RankWindow>, Rejection> {
+        self.check(report)?;
+        let span = self.attempt.totals.as_ref().map(|totals| totals.span_to(report)).transpose()?;
+        let from = self.step().unwrap_or(report.step);
+        self.attempt.totals.get_or_insert_default().advance_to(report);
+        for name in report.paused.keys().chain(&report.pause) {
+            if !self.counters.tally.seconds.pauses.contains_key(name) {
+                self.counters.tally.seconds.pauses.insert(name.clone(), 0.0);
+            }
+        }
+        match span {
+            Some(span) => self.book(now, from, span),
+            None => {
+                self.book_restart(now - self.attempt.rhythm.heard);
+                self.attempt.restarting = None;
+            }
+        }
+        self.counters.highest_step = self.counters.highest_step.max(report.step);
+        self.attempt.pause.clone_from(&report.pause);
+        self.attempt.rhythm.heard = now;
+        self.attempt.meter.set_training(now, self.is_training());
+        let closes = report.step / self.hello.log_every > from / self.hello.log_every;
+        Ok(closes.then(|| self.close_window(now, report.step - report.step % self.hello.log_every)).flatten())
+    }
+
+    /// The unfinished window that `bye` closes.
+    pub fn last_window(&mut self, now: f64) -> Option<RankWindow> {
+        self.close_window(now, self.step()?.next_multiple_of(self.hello.log_every))
+    }
+
+    pub fn sample(&mut self, now: f64, samples: &[DeviceSample]) {
+        let mut own = samples.iter().filter(|sample| self.placement.ids.iter().any(|id| sample.is(id))).peekable();
+        if own.peek().is_some() {
+            self.attempt.meter.record(now, own);
+        }
+    }
+
+    fn check(&self, report: &Report) -> Result<(), Rejection> {
+        if report.step < self.hello.first_step {
+            let message = format!("`step` is {}, which is before `first_step`, {}", report.step, self.hello.first_step);
+            return Err(Fault::OutOfRange.because(message));
+        }
+        if let Some(name) = report.parts.keys().find(|name| !self.pricing.has_part(name)) {
+            return Err(Fault::OutOfRange.because(format!("`parts` holds `{name}`, which the hello did not name")));
+        }
+        let known = &self.counters.tally.seconds.pauses;
+        let new: BTreeSet<_> = report.paused.keys().chain(&report.pause).filter(|n| !known.contains_key(*n)).collect();
+        if known.len() + new.len() > limits::PAUSE_NAMES {
+            let message = format!("`paused` and `pause` may use at most {} pause names", limits::PAUSE_NAMES);
+            return Err(Fault::Limit.because(message));
+        }
+        Ok(())
+    }
+
+    fn book(&mut self, now: f64, from: u64, mut span: Span) {
+        let warming_up = from < self.warm_from();
+        self.counters.tokens += span.batch.tokens * self.pricing.share();
+        self.counters.steps = self.counters.steps.saturating_add(span.steps);
+        let redone = span.steps.min(self.counters.highest_step.saturating_sub(from));
+        self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
+
+        let pauses = mem::take(&mut span.pauses).into_iter().collect();
+        let (train, warmup) = if warming_up { (0.0, span.train) } else { (span.train, 0.0) };
+        let seconds = Phases { train, warmup, restart: 0.0, pauses };
+        let mut tally = Tally { seconds, data_wait: span.data_wait, forward: span.forward, ..Tally::default() };
+        let undisturbed = tally.seconds.pauses.is_empty();
+        if !undisturbed && self.attempt.pause.is_none() {
+            self.attempt.meter.discard();
+        }
+
+        if let Some(carried) = self.attempt.carried.take() {
+            span.absorb(&carried);
+        }
+        if span.steps == 0 {
+            self.attempt.carried = (!warming_up).then_some(span);
+        } else if warming_up {
+            self.price(&span);
+            self.attempt.rhythm.note_warmup(now);
+        } else {
+            self.count_steps(&span, &mut tally);
+            if undisturbed {
+                self.attempt.rhythm.note_training(now);
+            }
+        }
+        if let Some(peak) = self.rated_peak() {
+            // The capacity of training time was booked with its steps, so that both FLOP counters move together.
+            let with_steps = tally.rated.capacity.train;
+            tally.rated.capacity.add(&tally.seconds, peak);
+            tally.rated.capacity.train = with_steps;
+            tally.rated.data_wait = peak * tally.data_wait.unwrap_or(0.0).min(train);
+        }
+        self.counters.tally.add(&tally);
+        if !warming_up {
+            self.attempt.open_window.add(&tally);
+        }
+    }
+
+    fn price(&mut self, span: &Span) -> Option<Flops> {
+        self.attempt.assumed = Assumptions::default();
+        let priced = self.pricing.flops(span, &mut self.attempt.assumed);
+        self.attempt.unpriced = priced.as_ref().err().cloned();
+        priced.ok()
+    }
+
+    fn count_steps(&mut self, span: &Span, tally: &mut Tally) {
+        let (batch, share) = (&span.batch, self.pricing.share());
+        let device_seconds = span.train * f64::from(self.hello.device.count);
+        tally.step_seconds = Fraction { top: span.train, bottom: span.steps as f64 };
+        if self.attempt.totals.as_ref().is_some_and(Totals::has_tokens) {
+            let tokens = batch.tokens * share;
+            tally.throughput = Fraction { top: tokens, bottom: device_seconds };
+            tally.fill = Fraction { top: tokens, bottom: batch.slots.unwrap_or(batch.tokens) * share };
+            if let Some(squares) = self.pricing.length_squares(batch) {
+                tally.length = Fraction { top: squares * share, bottom: tokens };
+            }
+        }
+        let Some(flops) = self.price(span).filter(|_| self.has_work()) else { return };
+        tally.flop_rate = Fraction { top: flops.model, bottom: device_seconds };
+        if let Ok(peak) = &self.placement.peak {
+            tally.rated.flops = flops;
+            tally.rated.capacity.train = peak.flops * device_seconds;
+            tally.rated.bf16_capacity = peak.bf16.map(|flops| flops * device_seconds);
+        }
+    }
+
+    fn book_restart(&mut self, seconds: f64) {
+        if let Some(peak) = self.attempt.restarting {
+            self.counters.tally.seconds.restart += seconds;
+            self.counters.tally.rated.capacity.restart += seconds * peak;
+        }
+    }
+
+    fn close_window(&mut self, now: f64, boundary: u64) -> Option<RankWindow> {
+        let tally = mem::take(&mut self.attempt.open_window);
+        let readings = self.attempt.meter.close_window(now);
+        let on_matrix_units = self.hello.precision.parse().ok() != Some(Precision::Fp32);
+        (tally.steps() > 0.0).then(|| RankWindow {
+            rank: self.hello.rank,
+            stage: self.hello.parallel.stage,
+            boundary,
+            step: self.step().unwrap_or(boundary),
+            time: now,
+            hardware: HardwareTally::of(&readings, &tally, self.hello.device.count, on_matrix_units),
+            readings,
+            tally,
+        })
+    }
+
+    fn has_work(&self) -> bool {
+        self.attempt.totals.as_ref().is_some_and(|totals| totals.has_tokens() || totals.has_flops())
+    }
+
+    fn warm_from(&self) -> u64 {
+        self.hello.first_step + self.hello.warmup_steps
+    }
+
+    /// Past warm-up, and in no pause.
+    fn is_training(&self) -> bool {
+        self.attempt.pause.is_none() && self.step() >= Some(self.warm_from())
+    }
+}

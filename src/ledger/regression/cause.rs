@@ -1,0 +1,162 @@
+//! Names the cause of a drop, by what changed between the usual windows and the slow ones.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::profile::{Profile, RankProfile};
+use crate::ledger::statistics::median;
+use crate::ledger::tally::ratio;
+use crate::text::{grouped, percent};
+
+/// A change is the cause only if it can account for this share of the drop.
+const EXPLAINS: f64 = 0.4;
+/// Batch, length, cost or peak count as changed beyond this share.
+const WORKLOAD_TOLERANCE: f64 = 0.1;
+/// A rank's forward passes must take this many times as long as its peers' for it to be a straggler.
+const STRAGGLER_FACTOR: f64 = 1.05;
+/// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
+const STEP_PER_FORWARD: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Cause {
+    DataWait,
+    Straggler,
+    Throttling,
+    Padding,
+    WorkloadChange,
+    Unknown,
+}
+
+impl Cause {
+    pub const ALL: [Cause; 6] =
+        [Cause::DataWait, Cause::Straggler, Cause::Throttling, Cause::Padding, Cause::WorkloadChange, Cause::Unknown];
+}
+
+impl From<Cause> for &'static str {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::DataWait => "data_wait",
+            Cause::Straggler => "straggler",
+            Cause::Throttling => "throttling",
+            Cause::Padding => "padding",
+            Cause::WorkloadChange => "workload_change",
+            Cause::Unknown => "unknown",
+        }
+    }
+}
+
+pub struct Finding {
+    pub cause: Cause,
+    pub rank: Option<u32>,
+    pub evidence: String,
+}
+
+pub struct Comparison<'a> {
+    pub usual: &'a Profile,
+    pub slow: &'a Profile,
+    /// The share of MFU that was lost.
+    pub drop: f64,
+}
+
+impl Comparison<'_> {
+    /// More padding also shortens documents, and a throttled device also straggles, so the order matters.
+    pub fn diagnose(&self) -> Finding {
+        let checks = [Self::padding, Self::throttling, Self::data_wait, Self::straggler, Self::workload_change];
+        checks.iter().find_map(|check| check(self)).unwrap_or_else(|| Finding {
+            cause: Cause::Unknown,
+            rank: None,
+            evidence: "nothing measured on this node explains it".into(),
+        })
+    }
+
+    fn explains(&self, loss: f64) -> bool {
+        loss >= EXPLAINS * self.drop
+    }
+
+    fn padding(&self) -> Option<Finding> {
+        let (now, usual) = (self.slow.fill?, self.usual.fill.unwrap_or(1.0));
+        self.explains(1.0 - ratio(now, usual)?).then(|| Finding {
+            cause: Cause::Padding,
+            rank: None,
+            evidence: format!("{} of the batch is padding, up from {}", percent(1.0 - now), percent(1.0 - usual)),
+        })
+    }
+
+    fn throttling(&self) -> Option<Finding> {
+        let slowed = |now: &RankProfile, usual: &RankProfile| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
+        let (number, rank) = self.worst_rank(|now, usual| now.clock_loss(usual).max(slowed(now, usual)))?;
+        let (now, usual) = (self.slow.rank(number), self.usual.rank(number));
+        let device = rank.map_or("a device".into(), |rank| format!("the device of rank {rank}"));
+        let evidence = match now.clock_hertz.zip(usual.clock_hertz).filter(|_| now.clock_loss(&usual) > 0.0) {
+            Some((now, usual)) => format!("{device} runs at {} MHz, down from {}", whole(now / 1e6), whole(usual / 1e6)),
+            None => format!("{device} is slowed by heat or its power supply {} of the time", percent(now.slowdown?)),
+        };
+        Some(Finding { cause: Cause::Throttling, rank, evidence })
+    }
+
+    fn data_wait(&self) -> Option<Finding> {
+        let share = |rank: &RankProfile| rank.data_wait_share.unwrap_or(0.0);
+        let (number, rank) = self.worst_rank(|now, usual| 1.0 - (1.0 - share(now)) / (1.0 - share(usual)).max(1e-9))?;
+        let (now, usual) = (percent(share(&self.slow.rank(number))), percent(share(&self.usual.rank(number))));
+        let evidence = match rank {
+            Some(rank) => format!("rank {rank} waits for data {now} of the time, up from {usual}"),
+            None => format!("most ranks wait for data, up to {now} of the time, up from {usual}"),
+        };
+        Some(Finding { cause: Cause::DataWait, rank, evidence })
+    }
+
+    /// The rank that loses most, if that explains the drop; and the same rank again if it stands out from the others.
+    fn worst_rank(&self, loss: impl Fn(&RankProfile, &RankProfile) -> f64) -> Option<(u32, Option<u32>)> {
+        let losses: Vec<_> = self.slow.ranks.iter().map(|(&n, now)| (n, loss(now, &self.usual.rank(n)))).collect();
+        let &(worst, most) = losses.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, loss)| self.explains(*loss))?;
+        let others = median(losses.iter().filter(|(number, _)| *number != worst).map(|(_, loss)| *loss));
+        Some((worst, others.is_none_or(|others| others < most / 2.0).then_some(worst)))
+    }
+
+    /// Synchronous ranks share one step time, so a slow one shows only in its own forward passes.
+    fn straggler(&self) -> Option<Finding> {
+        let mut stages: BTreeMap<u32, Vec<(u32, f64)>> = BTreeMap::new();
+        for (&number, rank) in &self.slow.ranks {
+            stages.entry(rank.stage).or_default().extend(rank.forward_seconds_per_step.map(|seconds| (number, seconds)));
+        }
+        let usual = |number: u32| self.usual.rank(number).forward_seconds_per_step;
+        let candidates = stages.values().filter_map(|ranks| {
+            let &(slowest, seconds) = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+            let peers = || ranks.iter().filter(|(number, _)| *number != slowest);
+            let others = median(peers().map(|(_, seconds)| *seconds))?;
+            let usual_others = median(peers().filter_map(|(number, _)| usual(*number)));
+            let usual_lag = usual(slowest).zip(usual_others).map_or(0.0, |(own, others)| (own - others).max(0.0));
+            (seconds > others * STRAGGLER_FACTOR).then_some((slowest, seconds - others - usual_lag, seconds / others))
+        });
+        let (rank, lag, factor) = candidates.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        self.explains(ratio(lag * STEP_PER_FORWARD, self.slow.step_seconds?)?).then(|| Finding {
+            cause: Cause::Straggler,
+            rank: Some(rank),
+            evidence: format!("the forward passes of rank {rank} take {factor:.2} times as long as those of its peers"),
+        })
+    }
+
+    fn workload_change(&self) -> Option<Finding> {
+        let (now, usual) = (self.slow, self.usual);
+        let quantities = [
+            ("the sequence length", usual.length, now.length),
+            ("the number of tokens per step and device", usual.tokens_per_step, now.tokens_per_step),
+            ("the number of FLOPs per token", usual.flops_per_token, now.flops_per_token),
+            ("the peak in TFLOP/s", usual.peak.map(|peak| peak / 1e12), now.peak.map(|peak| peak / 1e12)),
+        ];
+        quantities.into_iter().find_map(|(what, usual, now)| {
+            let (usual, now) = (usual?, now?);
+            ((ratio(now, usual)? - 1.0).abs() > WORKLOAD_TOLERANCE).then(|| Finding {
+                cause: Cause::WorkloadChange,
+                rank: None,
+                evidence: format!("{what} went from {} to {}", whole(usual), whole(now)),
+            })
+        })
+    }
+}
+
+fn whole(number: f64) -> String {
+    grouped(number.round() as u128)
+}

@@ -1,0 +1,171 @@
+//! The regression detector: whether MFU has fallen, since when, and why.
+
+mod baseline;
+mod cause;
+mod profile;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use baseline::Baseline;
+pub use cause::Cause;
+use cause::Comparison;
+use profile::{Profile, RankProfile};
+use serde::Serialize;
+
+use super::statistics::{mean, median};
+use super::window::{RankWindow, Window};
+use crate::text::{grouped, percent};
+
+/// Windows that a verdict rests on. All but one of them must be low, so that a few slow windows raise no alarm.
+const EVIDENCE: usize = 5;
+/// The usual circumstances are a running mean over about this many healthy windows.
+const USUAL_WINDOWS: usize = 200;
+const REGRESSIONS_KEPT: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Regression {
+    /// The step that closed the first slow window, and when it did.
+    pub step: u64,
+    pub time: f64,
+    pub cause: Cause,
+    /// The rank to blame, if there is one.
+    pub rank: Option<u32>,
+    pub baseline: f64,
+    pub mfu: f64,
+    /// All of it in a sentence.
+    pub summary: String,
+    pub ended_step: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Observation {
+    step: u64,
+    time: f64,
+    mfu: f64,
+    profile: Profile,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Detector {
+    baseline: Baseline,
+    usual: Profile,
+    healthy_windows: usize,
+    /// Windows that are not yet judged. They join the baseline only once it is clear that no regression began with them.
+    recent: VecDeque<Observation>,
+    /// The first window after a start still holds compilation and cold caches.
+    past_first_window: bool,
+    regressions: VecDeque<Regression>,
+    totals: BTreeMap<Cause, u64>,
+}
+
+impl Detector {
+    /// What the run normally reaches: `expected` if that is given, else what was learnt.
+    pub fn baseline(&self, expected: Option<f64>) -> Option<f64> {
+        expected.or(self.baseline.level())
+    }
+
+    pub fn regressions(&self) -> impl Iterator<Item = &Regression> {
+        self.regressions.iter()
+    }
+
+    /// How many regressions have begun, with a zero for each cause that has had none.
+    pub fn totals(&self) -> BTreeMap<Cause, u64> {
+        Cause::ALL.into_iter().map(|cause| (cause, self.totals.get(&cause).copied().unwrap_or(0))).collect()
+    }
+
+    /// The trainer starts again. What it normally reaches stays the same.
+    pub fn restart(&mut self) {
+        self.past_first_window = false;
+    }
+
+    /// The share of a window's time lost to slow clocks. Synchronous ranks all wait for the slowest.
+    pub(super) fn clock_loss(&self, ranks: &[RankWindow]) -> f64 {
+        ranks.iter().map(|window| RankProfile::of(window).clock_loss(&self.usual.rank(window.rank))).fold(0.0, f64::max)
+    }
+
+    /// Takes a window. Returns the regression that begins or ends with it.
+    pub(super) fn observe(&mut self, window: &Window, expected: Option<f64>) -> Option<Regression> {
+        let past_first_window = std::mem::replace(&mut self.past_first_window, true);
+        let mfu = window.figures.mfu.filter(|_| past_first_window && !window.implausible)?;
+        let observation = Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) };
+        let Some(level) = self.baseline(expected) else {
+            // A regression is open here only after a change of workload, and lasts until its new baseline is known.
+            self.learn(&observation);
+            return self.baseline.level().and_then(|_| self.end(window.step));
+        };
+        self.recent.push_back(observation);
+        if self.recent.len() > EVIDENCE
+            && let Some(oldest) = self.recent.pop_front()
+            && self.open().is_none()
+        {
+            self.learn(&oldest);
+        }
+        if self.recent.len() < EVIDENCE {
+            return None;
+        }
+        let drops: Vec<f64> = self.recent.iter().map(|observation| 1.0 - observation.mfu / level).collect();
+        let threshold = self.baseline.threshold();
+        if self.open().is_some() {
+            return median(drops).filter(|drop| *drop < threshold / 2.0).and_then(|_| self.end(window.step));
+        }
+        let low = (threshold / 2.0).max(baseline::SMALLEST_DROP);
+        let nearly_all_low = drops.iter().filter(|drop| **drop > low).count() >= EVIDENCE - 1;
+        (nearly_all_low && mean(drops)? > threshold).then(|| self.begin(level, level * (1.0 - low), expected))?
+    }
+
+    fn learn(&mut self, observation: &Observation) {
+        self.baseline.learn(observation.mfu);
+        self.healthy_windows = USUAL_WINDOWS.min(self.healthy_windows + 1);
+        self.usual.blend(&observation.profile, 1.0 / self.healthy_windows as f64);
+    }
+
+    fn open(&mut self) -> Option<&mut Regression> {
+        self.regressions.back_mut().filter(|regression| regression.ended_step.is_none())
+    }
+
+    fn begin(&mut self, level: f64, low: f64, expected: Option<f64>) -> Option<Regression> {
+        let slow_windows = || self.recent.iter().filter(|observation| observation.mfu < low);
+        let mut slow = Profile::default();
+        for (i, observation) in slow_windows().enumerate() {
+            slow.blend(&observation.profile, 1.0 / (i + 1) as f64);
+        }
+        let onset = slow_windows().next()?;
+        let mfu = median(slow_windows().map(|observation| observation.mfu))?;
+        let finding = Comparison { usual: &self.usual, slow: &slow, drop: 1.0 - mfu / level }.diagnose();
+        let (from, to, at) = (percent(level), percent(mfu), grouped(onset.step));
+        let regression = Regression {
+            step: onset.step,
+            time: onset.time,
+            cause: finding.cause,
+            rank: finding.rank,
+            baseline: level,
+            mfu,
+            summary: match expected {
+                Some(_) => format!("MFU is {to} since step {at}, under the expected {from}: {}", finding.evidence),
+                None => format!("MFU fell from {from} to {to} at step {at}: {}", finding.evidence),
+            },
+            ended_step: None,
+        };
+        *self.totals.entry(regression.cause).or_default() += 1;
+        if self.regressions.len() == REGRESSIONS_KEPT {
+            self.regressions.pop_front();
+        }
+        self.regressions.push_back(regression.clone());
+        if regression.cause == Cause::WorkloadChange && expected.is_none() {
+            (self.baseline, self.healthy_windows) = (Baseline::default(), 0);
+            self.recent.clear();
+        }
+        Some(regression)
+    }
+
+    fn end(&mut self, step: u64) -> Option<Regression> {
+        let regression = self.open()?;
+        regression.ended_step = Some(step);
+        let ended = regression.clone();
+        // Some of these are still slow, and must neither join the baseline nor start the next regression.
+        self.recent.clear();
+        Some(ended)
+    }
+}

@@ -1,0 +1,185 @@
+//! One run: its ranks on this node, and its windows.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::counters::{CrossCheck, HardwareTally};
+use super::figures::Figures;
+use super::rank::{Link, Rank, RankState};
+use super::regression::Detector;
+use super::tally::Tally;
+use super::window::{Gathering, OpenWindows, RankWindow, Window};
+use super::{ConnectionId, Event, Node};
+use crate::protocol::{Fault, Hello, Rejection, Report};
+
+pub type Events = VecDeque<Event>;
+
+#[derive(Debug)]
+pub struct Run {
+    pub name: Arc<str>,
+    pub ranks: BTreeMap<u32, Rank>,
+    pub world_size: u32,
+    /// When the last rank left, while none is connected.
+    pub ended: Option<f64>,
+    pub last_window: Option<Arc<Window>>,
+    pub detector: Detector,
+    pub hardware: HardwareTally,
+    /// Capacity lost to slow clocks, which shows only when a window is compared with the run's usual.
+    throttling: f64,
+    windows: OpenWindows,
+    cross_check: CrossCheck,
+    /// The ranks that have said hello since the job last started. Another attempt of one of them means a new start.
+    started: BTreeSet<u32>,
+}
+
+impl Run {
+    pub fn new(name: Arc<str>) -> Run {
+        Run {
+            name,
+            ranks: BTreeMap::new(),
+            world_size: 0,
+            ended: None,
+            last_window: None,
+            detector: Detector::default(),
+            hardware: HardwareTally::default(),
+            throttling: 0.0,
+            windows: OpenWindows::default(),
+            cross_check: CrossCheck::default(),
+            started: BTreeSet::new(),
+        }
+    }
+
+    /// Seats a rank. Returns the connections that lose their rank by it.
+    pub fn join(
+        &mut self,
+        now: f64,
+        connection: ConnectionId,
+        hello: &Hello,
+        node: &Node,
+        events: &mut Events,
+    ) -> Vec<(ConnectionId, Rejection)> {
+        let mut dismissed = self.retire_beyond(hello.world_size);
+        let earlier = self.ranks.remove(&hello.rank);
+        let resumed = earlier.as_ref().is_some_and(|earlier| earlier.is_resumed_by(hello));
+        if !resumed && (self.ended.is_some() || self.started.contains(&hello.rank)) {
+            self.start_again(node, events);
+        }
+        let mut rank = Rank::new(now, connection, hello, node);
+        if let Some(earlier) = earlier {
+            let notice = format!("a newer connection took over `rank` {} of run `{}`", hello.rank, self.name);
+            dismissed.extend(earlier.connection().map(|older| (older, Fault::TakenOver.because(notice))));
+            rank.succeed(now, earlier);
+        }
+        self.windows.expect(hello.rank, rank.step().unwrap_or(0));
+        self.started.insert(hello.rank);
+        self.ranks.insert(hello.rank, rank);
+        self.ended = None;
+        dismissed
+    }
+
+    pub fn report(&mut self, now: f64, number: u32, report: &Report) -> Result<(), Rejection> {
+        let Some(rank) = self.ranks.get_mut(&number) else { return Ok(()) };
+        let from = rank.step().unwrap_or(0);
+        let window = rank.report(now, report)?;
+        self.windows.pass(number, from, report.step);
+        self.gather(window);
+        Ok(())
+    }
+
+    /// A rank goes, as `Finished` or `Lost`.
+    pub fn leave(&mut self, now: f64, number: u32, state: RankState) {
+        let Some(rank) = self.ranks.get_mut(&number) else { return };
+        rank.link = Link::Gone(state);
+        let window = (state == RankState::Finished).then(|| rank.last_window(now)).flatten();
+        self.windows.pass(number, 0, u64::MAX);
+        self.gather(window);
+        if self.ranks.values().all(|rank| rank.connection().is_none()) {
+            self.ended = Some(now);
+        }
+    }
+
+    pub fn close_due_windows(&mut self, now: f64, node: &Node, events: &mut Events) {
+        while let Some(gathering) = self.windows.pop_due(now) {
+            self.close_window(gathering, node, events);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<f64> {
+        self.windows.deadline()
+    }
+
+    /// Everything that the ranks have reported, in and outside windows.
+    pub fn tally(&self) -> Tally {
+        let mut sum = Tally::default();
+        self.ranks.values().for_each(|rank| sum.add(&rank.counters.tally));
+        sum.rated.throttling = self.throttling;
+        sum
+    }
+
+    fn retire_beyond(&mut self, world_size: u32) -> Vec<(ConnectionId, Rejection)> {
+        self.world_size = world_size;
+        let mut dismissed = Vec::new();
+        for (&number, rank) in self.ranks.range_mut(world_size..) {
+            let notice = format!("`rank` {number} is retired: run `{}` has `world_size` {world_size} now", self.name);
+            dismissed.extend(rank.connection().map(|connection| (connection, Fault::TakenOver.because(notice))));
+            rank.link = Link::Gone(RankState::Retired);
+            self.windows.pass(number, 0, u64::MAX);
+        }
+        dismissed
+    }
+
+    /// The job has restarted, perhaps from an earlier step, so its windows begin anew.
+    fn start_again(&mut self, node: &Node, events: &mut Events) {
+        self.close_due_windows(f64::INFINITY, node, events);
+        self.windows = OpenWindows::default();
+        self.cross_check = CrossCheck::default();
+        self.last_window = None;
+        self.started.clear();
+        self.detector.restart();
+    }
+
+    fn gather(&mut self, window: Option<RankWindow>) {
+        let Some(window) = window else { return };
+        self.windows.add(window, |boundary| {
+            let behind = self.ranks.iter().filter(|(_, rank)| rank.connection().is_some() && rank.step() < Some(boundary));
+            behind.map(|(number, _)| *number).collect()
+        });
+    }
+
+    fn close_window(&mut self, gathering: Gathering, node: &Node, events: &mut Events) {
+        let Gathering { mut ranks, awaited, .. } = gathering;
+        ranks.sort_by_key(|window| window.rank);
+        let (mut tally, mut hardware) = (Tally::default(), HardwareTally::default());
+        for window in &ranks {
+            tally.add(&window.tally);
+            hardware.add(&window.hardware);
+        }
+        tally.rated.throttling = self.detector.clock_loss(&ranks) * tally.rated.capacity.train;
+        self.throttling += tally.rated.throttling;
+        self.hardware.add(&hardware);
+
+        let figures = Figures::of(&tally);
+        let mut window = Window {
+            run: self.name.clone(),
+            step: ranks.iter().map(|window| window.step).max().unwrap_or(0),
+            steps: ranks.iter().map(|window| window.tally.steps() as u64).max().unwrap_or(0),
+            time: ranks.iter().map(|window| window.time).fold(0.0, f64::max),
+            hardware: hardware.figures(),
+            mfu_baseline: None,
+            implausible: figures.is_implausible(),
+            mfu_exceeds_ofu: self.cross_check.exceeds_ofu(&hardware, tally.seconds.train / ranks.len() as f64),
+            missing_ranks: awaited.into_iter().collect(),
+            figures,
+            tally,
+            ranks,
+        };
+        let change = self.detector.observe(&window, node.settings.expect_mfu);
+        window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
+
+        let window = Arc::new(window);
+        let listeners = self.ranks.values().filter_map(|rank| rank.listener).collect();
+        events.push_back(Event::Window { window: window.clone(), listeners });
+        events.extend(change.map(|regression| Event::Regression { run: self.name.clone(), regression }));
+        self.last_window = Some(window);
+    }
+}

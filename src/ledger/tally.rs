@@ -1,0 +1,152 @@
+//! Sums over spans and ranks. Every figure is one of these sums over another, never a mean of rates.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::pricing::Flops;
+
+/// `top / bottom`, where that is a number.
+pub fn ratio(top: f64, bottom: f64) -> Option<f64> {
+    Some(top / bottom).filter(|ratio| ratio.is_finite())
+}
+
+/// The sum of those that are there.
+pub fn either(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(|a, b| a + b)
+}
+
+/// A ratio whose two sides are summed apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Fraction {
+    pub top: f64,
+    pub bottom: f64,
+}
+
+impl Fraction {
+    pub fn add(&mut self, other: Fraction) {
+        self.top += other.top;
+        self.bottom += other.bottom;
+    }
+
+    /// Adds to a weighted mean, if there is a value.
+    pub fn weigh(&mut self, value: Option<f64>, weight: f64) {
+        if let Some(value) = value {
+            self.add(Fraction { top: value * weight, bottom: weight });
+        }
+    }
+
+    pub fn value(self) -> Option<f64> {
+        ratio(self.top, self.bottom)
+    }
+}
+
+/// An amount for each phase of a run's time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Phases {
+    pub train: f64,
+    pub warmup: f64,
+    pub restart: f64,
+    #[serde(flatten)]
+    pub pauses: BTreeMap<String, f64>,
+}
+
+impl Phases {
+    pub fn add(&mut self, other: &Phases, weight: f64) {
+        self.train += other.train * weight;
+        self.warmup += other.warmup * weight;
+        self.restart += other.restart * weight;
+        for (name, amount) in &other.pauses {
+            *self.pauses.entry(name.clone()).or_default() += amount * weight;
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        let own = [("train", self.train), ("warmup", self.warmup), ("restart", self.restart)];
+        own.into_iter().chain(self.pauses.iter().map(|(name, amount)| (name.as_str(), *amount)))
+    }
+
+    pub fn sum(&self) -> f64 {
+        self.iter().map(|(_, amount)| amount).sum()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub seconds: Phases,
+    /// Training seconds over steps.
+    pub step_seconds: Fraction,
+    /// Real tokens over device-seconds, of ranks that report tokens.
+    pub throughput: Fraction,
+    /// Model FLOPs over device-seconds, of ranks that have a cost.
+    pub flop_rate: Fraction,
+    /// Real tokens over slots.
+    pub fill: Fraction,
+    /// Squared document lengths over real tokens.
+    pub length: Fraction,
+    pub data_wait: Option<f64>,
+    pub forward: Option<f64>,
+    pub rated: Rated,
+}
+
+/// The part of a tally that comes from ranks with both a cost and a peak, all in FLOPs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rated {
+    pub flops: Flops,
+    /// What the devices could have done in each phase.
+    pub capacity: Phases,
+    /// The training capacity at the bf16 peak.
+    pub bf16_capacity: Option<f64>,
+    /// The capacity of the time spent waiting for data.
+    pub data_wait: f64,
+    /// The capacity lost to clocks under their usual.
+    pub throttling: f64,
+}
+
+impl Default for Rated {
+    fn default() -> Self {
+        Rated {
+            flops: Flops::default(),
+            capacity: Phases::default(),
+            bf16_capacity: Some(0.0),
+            data_wait: 0.0,
+            throttling: 0.0,
+        }
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Tally) {
+        self.seconds.add(&other.seconds, 1.0);
+        self.step_seconds.add(other.step_seconds);
+        self.throughput.add(other.throughput);
+        self.flop_rate.add(other.flop_rate);
+        self.fill.add(other.fill);
+        self.length.add(other.length);
+        self.data_wait = either(self.data_wait, other.data_wait);
+        self.forward = either(self.forward, other.forward);
+        let (sum, other) = (&mut self.rated, &other.rated);
+        sum.flops.add(&other.flops, 1.0);
+        sum.capacity.add(&other.capacity, 1.0);
+        sum.bf16_capacity = sum.bf16_capacity.zip(other.bf16_capacity).map(|(a, b)| a + b);
+        sum.data_wait += other.data_wait;
+        sum.throttling += other.throttling;
+    }
+
+    pub fn steps(&self) -> f64 {
+        self.step_seconds.bottom
+    }
+
+    pub fn mfu(&self) -> Option<f64> {
+        ratio(self.rated.flops.model, self.rated.capacity.train)
+    }
+
+    /// The share of training time that the host waited for batches.
+    pub fn data_wait_share(&self) -> Option<f64> {
+        ratio(self.data_wait?, self.seconds.train).map(|share| share.min(1.0))
+    }
+
+    pub fn forward_seconds_per_step(&self) -> Option<f64> {
+        ratio(self.forward?, self.steps())
+    }
+}

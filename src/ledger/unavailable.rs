@@ -1,0 +1,62 @@
+//! Why a figure is absent, and where a default stands in for a measurement.
+
+use serde::Serialize;
+
+use crate::text::shortened;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Unavailable {
+    pub reason: Reason,
+    /// What is missing and how to supply it.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Reason {
+    NoModel,
+    UnknownModel,
+    NoSeqLen,
+    NoTokens,
+    UnknownDevice,
+    UnknownPrecision,
+    Warmup,
+    Stalled,
+}
+
+impl Reason {
+    pub fn because(self, detail: impl AsRef<str>) -> Unavailable {
+        Unavailable { reason: self, detail: shortened(detail.as_ref(), 2048) }
+    }
+}
+
+impl From<Reason> for &'static str {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::NoModel => "no_model",
+            Reason::UnknownModel => "unknown_model",
+            Reason::NoSeqLen => "no_seq_len",
+            Reason::NoTokens => "no_tokens",
+            Reason::UnknownDevice => "unknown_device",
+            Reason::UnknownPrecision => "unknown_precision",
+            Reason::Warmup => "warmup",
+            Reason::Stalled => "stalled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Assumptions {
+    /// `slots` was taken to be `tokens`.
+    pub no_padding: bool,
+    /// Every document was taken to be `seq_len` long.
+    pub fixed_length: bool,
+}
+
+impl Assumptions {
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        [("no_padding", self.no_padding), ("fixed_length", self.fixed_length)]
+            .into_iter()
+            .filter_map(|(name, holds)| holds.then_some(name))
+    }
+}

@@ -1,0 +1,250 @@
+//! What the ledger shows of a run at one moment. As JSON, these are the runs of `/api/v1/runs`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Node;
+use super::counters::{HardwareFigures, HardwareTally};
+use super::devices::DeviceId;
+use super::figures::Figures;
+use super::rank::{Link, Rank, RankState};
+use super::regression::{Cause, Regression};
+use super::run::Run;
+use super::tally::{Phases, Tally};
+use super::unavailable::{Reason, Unavailable};
+use super::window::Window;
+use crate::model::{Mode, Recompute};
+use crate::protocol::{Parallel, TokenScope};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunView {
+    pub run: Arc<str>,
+    /// When its last rank left, in seconds since 1970.
+    pub ended: Option<f64>,
+    #[serde(flatten)]
+    pub info: RunInfo,
+    /// The step that closed the last window.
+    pub step: Option<u64>,
+    /// That of `window`.
+    pub mfu: Option<f64>,
+    pub mfu_unavailable: Vec<Unavailable>,
+    pub mfu_baseline: Option<f64>,
+    pub assumptions: BTreeSet<&'static str>,
+    /// The last window. It is withdrawn while a rank is stalled.
+    pub window: Option<Arc<Window>>,
+    pub total: Total,
+    /// The latest ones, oldest first. The last may still be going on.
+    pub regressions: Vec<Regression>,
+    pub regressions_total: BTreeMap<Cause, u64>,
+    pub ranks: Vec<RankView>,
+}
+
+/// The inputs of a run's figures, as its lowest rank gave them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RunInfo {
+    pub world_size: u32,
+    pub simulated: bool,
+    pub group: Option<String>,
+    pub model_type: String,
+    /// What the model has that is not counted.
+    pub uncounted: Vec<String>,
+    pub flops_source: &'static str,
+    pub precision: String,
+    pub device_name: Option<String>,
+    pub peak_flops_per_device: Option<f64>,
+    pub peak_source: &'static str,
+    pub seq_len: Option<f64>,
+    pub log_every: u64,
+    pub mode: Mode,
+    pub recompute: Recompute,
+    pub parallel: Parallel,
+    pub token_scope: TokenScope,
+}
+
+/// The figures of the whole run so far.
+#[derive(Clone, Debug, Serialize)]
+pub struct Total {
+    pub tokens: f64,
+    #[serde(flatten)]
+    pub figures: Figures,
+    #[serde(flatten)]
+    pub hardware: HardwareFigures,
+    /// The sums behind the figures, which add up over nodes.
+    #[serde(skip)]
+    pub tally: Tally,
+    #[serde(skip)]
+    pub hardware_tally: HardwareTally,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RankView {
+    pub rank: u32,
+    pub state: RankState,
+    pub pause: Option<String>,
+    pub step: Option<u64>,
+    pub stage: u32,
+    /// The index of its first device among the sampled ones.
+    pub device: Option<u32>,
+    pub uuid: Option<String>,
+    pub device_count: u32,
+    /// Another connected rank uses the same device.
+    pub shares_device: bool,
+    /// Of all its devices, if it takes part in MFU.
+    pub peak_flops_per_second: Option<f64>,
+    /// In the last window.
+    pub mfu: Option<f64>,
+    pub data_wait_share: Option<f64>,
+    pub forward_seconds_per_step: Option<f64>,
+    pub mfu_unavailable: Vec<Unavailable>,
+    pub model_flops: f64,
+    pub peak_flops: f64,
+    pub tokens: f64,
+    pub steps: u64,
+    pub redone_steps: u64,
+    pub seconds: Phases,
+    pub data_wait_seconds: Option<f64>,
+    pub forward_seconds: Option<f64>,
+}
+
+/// How many connected ranks use each device, over all runs.
+pub struct Occupancy(BTreeMap<DeviceId, usize>);
+
+impl Occupancy {
+    pub fn of<'a>(runs: impl Iterator<Item = &'a Run>) -> Occupancy {
+        let mut users = BTreeMap::new();
+        for id in runs.flat_map(|run| run.ranks.values()).flat_map(devices_in_use) {
+            *users.entry(id).or_default() += 1;
+        }
+        Occupancy(users)
+    }
+}
+
+/// A UUID identifies a device even where nothing samples it.
+fn devices_in_use(rank: &Rank) -> Vec<DeviceId> {
+    match rank.link {
+        Link::Gone(_) => Vec::new(),
+        _ if rank.placement.ids.is_empty() => rank.hello.device.uuid.iter().cloned().map(DeviceId::Uuid).collect(),
+        _ => rank.placement.ids.clone(),
+    }
+}
+
+impl RunView {
+    /// `None` for a run of which only a baseline is known.
+    pub(super) fn of(run: &Run, now: f64, node: &Node, occupancy: &Occupancy) -> Option<RunView> {
+        let state = |rank: &Rank| rank.state(now, node.settings.stall_after);
+        let current = || run.ranks.values().filter(|rank| rank.link != Link::Gone(RankState::Retired));
+        let stalled = current().find(|rank| state(rank) == RankState::Stalled);
+        let window = run.last_window.clone().filter(|_| stalled.is_none());
+        let ranks: Vec<_> =
+            run.ranks.values().map(|rank| RankView::of(rank, state(rank), window.as_deref(), occupancy)).collect();
+        let mfu = window.as_ref().and_then(|window| window.figures.mfu);
+        let mfu_unavailable = match (stalled, mfu) {
+            (Some(rank), _) => vec![Reason::Stalled.because(format!("rank {} has stopped reporting", rank.hello.rank))],
+            (None, Some(_)) => Vec::new(),
+            (None, None) => reasons(&ranks),
+        };
+        // A connected rank speaks for the current attempt, and one with a cost for a pipeline whose other stages have none.
+        let speaker = current().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
+        let tally = run.tally();
+        Some(RunView {
+            run: run.name.clone(),
+            ended: run.ended,
+            info: RunInfo::of(speaker, run.world_size),
+            step: run.last_window.as_ref().map(|window| window.step),
+            mfu,
+            mfu_unavailable,
+            mfu_baseline: run.detector.baseline(node.settings.expect_mfu),
+            assumptions: current().flat_map(|rank| rank.attempt.assumed.names()).collect(),
+            window,
+            total: Total {
+                tokens: ranks.iter().map(|rank| rank.tokens).sum(),
+                figures: Figures::of(&tally),
+                hardware: run.hardware.figures(),
+                tally,
+                hardware_tally: run.hardware,
+            },
+            regressions: run.detector.regressions().cloned().collect(),
+            regressions_total: run.detector.totals(),
+            ranks,
+        })
+    }
+
+    /// The regression that is going on. A run that has ended has none.
+    pub fn regression(&self) -> Option<&Regression> {
+        self.regressions.last().filter(|regression| regression.ended_step.is_none() && self.ended.is_none())
+    }
+}
+
+/// Why a run has no MFU: what keeps each rank out, or else that no window has closed yet.
+fn reasons(ranks: &[RankView]) -> Vec<Unavailable> {
+    let current = || ranks.iter().filter(|rank| rank.state != RankState::Retired);
+    if current().any(|rank| rank.mfu_unavailable.is_empty()) {
+        return vec![Reason::Warmup.because("no window has closed since warm-up")];
+    }
+    // Ranks without tokens are normal beside ranks that have some.
+    let has_tokens = |rank: &RankView| rank.mfu_unavailable.iter().all(|gap| gap.reason != Reason::NoTokens);
+    let some_have_tokens = current().any(has_tokens);
+    let relevant = current().filter(|rank| has_tokens(rank) || !some_have_tokens);
+    let by_reason: BTreeMap<_, _> = relevant.flat_map(|rank| &rank.mfu_unavailable).map(|gap| (gap.reason, gap)).collect();
+    by_reason.into_values().cloned().collect()
+}
+
+impl RunInfo {
+    pub(super) fn of(rank: &Rank, world_size: u32) -> RunInfo {
+        let (hello, peak) = (&rank.hello, rank.placement.peak.as_ref().ok());
+        RunInfo {
+            world_size,
+            simulated: hello.simulated,
+            group: hello.group.clone(),
+            model_type: rank.pricing.model_type().to_owned(),
+            uncounted: rank.pricing.uncounted().cloned().collect(),
+            flops_source: rank.flops_source(),
+            precision: hello.precision.clone(),
+            device_name: rank.placement.name.clone(),
+            peak_flops_per_device: peak.map(|peak| peak.flops),
+            peak_source: peak.map_or("", |peak| peak.source),
+            seq_len: hello.seq_len,
+            log_every: hello.log_every,
+            mode: hello.mode,
+            recompute: hello.recompute,
+            parallel: hello.parallel,
+            token_scope: hello.token_scope,
+        }
+    }
+}
+
+impl RankView {
+    fn of(rank: &Rank, state: RankState, window: Option<&Window>, occupancy: &Occupancy) -> RankView {
+        let (hello, counters) = (&rank.hello, &rank.counters);
+        let recent = window.and_then(|window| {
+            let at = window.ranks.binary_search_by_key(&hello.rank, |window| window.rank).ok()?;
+            Some(&window.ranks[at].tally)
+        });
+        RankView {
+            rank: hello.rank,
+            state,
+            pause: rank.attempt.pause.clone().filter(|_| rank.connection().is_some()),
+            step: rank.step(),
+            stage: hello.parallel.stage,
+            device: rank.placement.index,
+            uuid: hello.device.uuid.clone(),
+            device_count: hello.device.count,
+            shares_device: devices_in_use(rank).iter().any(|id| occupancy.0.get(id) > Some(&1)),
+            peak_flops_per_second: rank.rated_peak(),
+            mfu: recent.and_then(Tally::mfu),
+            data_wait_share: recent.and_then(Tally::data_wait_share),
+            forward_seconds_per_step: recent.and_then(Tally::forward_seconds_per_step),
+            mfu_unavailable: rank.gaps(),
+            model_flops: counters.tally.rated.flops.model,
+            peak_flops: counters.tally.rated.capacity.train,
+            tokens: counters.tokens,
+            steps: counters.steps,
+            redone_steps: counters.redone_steps,
+            seconds: counters.tally.seconds.clone(),
+            data_wait_seconds: counters.tally.data_wait,
+            forward_seconds: counters.tally.forward,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The protocol's limits, and the checks that name them.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use super::{Fault, Rejection};
+
+pub const LINE_BYTES: usize = 4 << 20;
+pub const NESTING: usize = 64;
+pub const CONNECTIONS: usize = 1024;
+pub const LIVE_RUNS: usize = 64;
+pub const RANKS_OF_A_RUN: usize = 1024;
+pub const PAUSE_NAMES: usize = 16;
+pub const PARTS: usize = 16;
+pub const LABEL_BYTES: usize = 256;
+
+/// Steps are exported as floats, which hold whole numbers up to here.
+pub const STEP: u64 = 1 << 53;
+/// Far above any real total, and low enough that products of totals stay finite.
+pub const TOTAL: f64 = 1e30;
+pub const PEAK_TFLOPS: RangeInclusive<f64> = 1e-9..=1e9;
+
+pub(super) fn check_label(field: &str, label: &str) -> Result<(), Rejection> {
+    match label.len() {
+        0 => Err(Fault::OutOfRange.because(format!("`{field}` must not be empty"))),
+        1..=LABEL_BYTES => Ok(()),
+        n => Err(Fault::Limit.because(format!("`{field}` has {n} bytes, and a label may have {LABEL_BYTES}"))),
+    }
+}
+
+pub(super) fn check_range<T: PartialOrd + std::fmt::Debug>(
+    field: impl Display,
+    value: impl Into<Option<T>>,
+    range: RangeInclusive<T>,
+) -> Result<(), Rejection> {
+    match value.into() {
+        Some(value) if !range.contains(&value) => {
+            let (low, high) = range.into_inner();
+            Err(Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}")))
+        }
+        _ => Ok(()),
+    }
+}
