@@ -8,6 +8,7 @@ use super::figures::Figures;
 use super::rank::{Link, Rank, RankState};
 use super::regression::Detector;
 use super::tally::Tally;
+use super::unavailable::{Reason, Unavailable};
 use super::window::{Gathering, OpenWindows, RankWindow, Window};
 use super::{ConnectionId, Event, Node};
 use crate::protocol::{Fault, Hello, Rejection, Report};
@@ -116,6 +117,25 @@ impl Run {
         sum
     }
 
+    pub fn current_ranks(&self) -> impl Iterator<Item = &Rank> {
+        self.ranks.values().filter(|rank| rank.link != Link::Gone(RankState::Retired))
+    }
+
+    /// Why there is no MFU: what keeps each rank out, or else that no window has closed yet.
+    pub fn reasons(&self) -> Vec<Unavailable> {
+        let mut gaps: Vec<_> = self.current_ranks().map(Rank::gaps).collect();
+        if gaps.iter().any(Vec::is_empty) {
+            return vec![Reason::Warmup.because("no window has closed since warm-up")];
+        }
+        // Ranks without tokens are normal beside ranks that have some.
+        let has_tokens = |gaps: &Vec<Unavailable>| gaps.iter().all(|gap| gap.reason != Reason::NoTokens);
+        if gaps.iter().any(has_tokens) {
+            gaps.retain(has_tokens);
+        }
+        let by_reason: BTreeMap<_, _> = gaps.into_iter().flatten().map(|gap| (gap.reason, gap)).collect();
+        by_reason.into_values().collect()
+    }
+
     fn retire_beyond(&mut self, world_size: u32) -> Vec<(ConnectionId, Rejection)> {
         self.world_size = world_size;
         let mut dismissed = Vec::new();
@@ -154,7 +174,7 @@ impl Run {
             tally.add(&window.tally);
             hardware.add(&window.hardware);
         }
-        tally.rated.throttling = self.detector.clock_loss(&ranks) * tally.rated.capacity.train;
+        tally.rated.throttling = self.detector.clock_loss(&ranks, tally.mfu()) * tally.rated.capacity.train;
         self.throttling += tally.rated.throttling;
         self.hardware.add(&hardware);
 
@@ -165,6 +185,7 @@ impl Run {
             steps: ranks.iter().map(|window| window.tally.steps() as u64).max().unwrap_or(0),
             time: ranks.iter().map(|window| window.time).fold(0.0, f64::max),
             hardware: hardware.figures(),
+            mfu_unavailable: if figures.mfu.is_none() { self.reasons() } else { Vec::new() },
             mfu_baseline: None,
             implausible: figures.is_implausible(),
             mfu_exceeds_ofu: self.cross_check.exceeds_ofu(&hardware, tally.seconds.train / ranks.len() as f64),

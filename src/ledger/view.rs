@@ -134,8 +134,7 @@ impl RunView {
     /// `None` for a run of which only a baseline is known.
     pub(super) fn of(run: &Run, now: f64, node: &Node, occupancy: &Occupancy) -> Option<RunView> {
         let state = |rank: &Rank| rank.state(now, node.settings.stall_after);
-        let current = || run.ranks.values().filter(|rank| rank.link != Link::Gone(RankState::Retired));
-        let stalled = current().find(|rank| state(rank) == RankState::Stalled);
+        let stalled = run.current_ranks().find(|rank| state(rank) == RankState::Stalled);
         let window = run.last_window.clone().filter(|_| stalled.is_none());
         let ranks: Vec<_> =
             run.ranks.values().map(|rank| RankView::of(rank, state(rank), window.as_deref(), occupancy)).collect();
@@ -143,10 +142,10 @@ impl RunView {
         let mfu_unavailable = match (stalled, mfu) {
             (Some(rank), _) => vec![Reason::Stalled.because(format!("rank {} has stopped reporting", rank.hello.rank))],
             (None, Some(_)) => Vec::new(),
-            (None, None) => reasons(&ranks),
+            (None, None) => run.reasons(),
         };
         // A connected rank speaks for the current attempt, and one with a cost for a pipeline whose other stages have none.
-        let speaker = current().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
+        let speaker = run.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
         let tally = run.tally();
         Some(RunView {
             run: run.name.clone(),
@@ -156,7 +155,7 @@ impl RunView {
             mfu,
             mfu_unavailable,
             mfu_baseline: run.detector.baseline(node.settings.expect_mfu),
-            assumptions: current().flat_map(|rank| rank.attempt.assumed.names()).collect(),
+            assumptions: run.current_ranks().flat_map(|rank| rank.attempt.assumed.names()).collect(),
             window,
             total: Total {
                 tokens: ranks.iter().map(|rank| rank.tokens).sum(),
@@ -175,20 +174,6 @@ impl RunView {
     pub fn regression(&self) -> Option<&Regression> {
         self.regressions.last().filter(|regression| regression.ended_step.is_none() && self.ended.is_none())
     }
-}
-
-/// Why a run has no MFU: what keeps each rank out, or else that no window has closed yet.
-fn reasons(ranks: &[RankView]) -> Vec<Unavailable> {
-    let current = || ranks.iter().filter(|rank| rank.state != RankState::Retired);
-    if current().any(|rank| rank.mfu_unavailable.is_empty()) {
-        return vec![Reason::Warmup.because("no window has closed since warm-up")];
-    }
-    // Ranks without tokens are normal beside ranks that have some.
-    let has_tokens = |rank: &RankView| rank.mfu_unavailable.iter().all(|gap| gap.reason != Reason::NoTokens);
-    let some_have_tokens = current().any(has_tokens);
-    let relevant = current().filter(|rank| has_tokens(rank) || !some_have_tokens);
-    let by_reason: BTreeMap<_, _> = relevant.flat_map(|rank| &rank.mfu_unavailable).map(|gap| (gap.reason, gap)).collect();
-    by_reason.into_values().cloned().collect()
 }
 
 impl RunInfo {

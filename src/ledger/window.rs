@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::counters::{HardwareFigures, HardwareTally, Readings};
 use super::figures::Figures;
 use super::tally::Tally;
+use super::unavailable::Unavailable;
 
 /// How long the node's window waits for the other ranks after the first has closed its own.
 pub const PATIENCE_SECONDS: f64 = 5.0;
@@ -39,6 +40,7 @@ pub struct Window {
     pub figures: Figures,
     #[serde(flatten)]
     pub hardware: HardwareFigures,
+    pub mfu_unavailable: Vec<Unavailable>,
     /// What the run normally reaches.
     pub mfu_baseline: Option<f64>,
     /// MFU is above 100%.

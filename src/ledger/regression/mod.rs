@@ -81,8 +81,12 @@ impl Detector {
     }
 
     /// The share of a window's time lost to slow clocks. Synchronous ranks all wait for the slowest.
-    pub(super) fn clock_loss(&self, ranks: &[RankWindow]) -> f64 {
-        ranks.iter().map(|window| RankProfile::of(window).clock_loss(&self.usual.rank(window.rank))).fold(0.0, f64::max)
+    ///
+    /// A device at its power cap clocks down when it is fed better, so no more is lost than MFU is under its baseline.
+    pub(super) fn clock_loss(&self, ranks: &[RankWindow], mfu: Option<f64>) -> f64 {
+        let losses = ranks.iter().map(|window| RankProfile::of(window).clock_loss(&self.usual.rank(window.rank)));
+        let drop = mfu.zip(self.baseline.level()).map_or(0.0, |(mfu, level)| 1.0 - mfu / level);
+        losses.fold(0.0, f64::max).min(drop).max(0.0)
     }
 
     /// Takes a window. Returns the regression that begins or ends with it.

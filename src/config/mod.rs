@@ -1,0 +1,135 @@
+//! The daemon's settings. Each is declared once, as a flag; its `MFUD_*` variable and its TOML key follow from that.
+
+mod file;
+mod layers;
+pub mod reload;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+pub use layers::Flags;
+
+use crate::peak::CustomDevice;
+use crate::protocol::limits;
+use crate::{export, hardware, ingest, journal, ledger, model_source};
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:9638";
+
+#[derive(clap::Args, Clone, Debug, PartialEq)]
+#[group(id = "daemon")]
+pub struct Options {
+    /// The socket that ranks report to [default: /run/mfud/mfud.sock where that folder exists, else /tmp/mfud-UID/mfud.sock]
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+
+    /// Who may report: the socket's permissions, in octal
+    #[arg(long, value_name = "MODE", default_value = "0660", value_parser = parse_mode)]
+    pub socket_mode: u32,
+
+    /// Where to serve /metrics, the API and the status page
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = parse_address)]
+    pub listen: SocketAddr,
+
+    /// The model of ranks that name none: a config file, a folder, a preset or a Hub id
+    #[arg(long)]
+    pub model: Option<String>,
+
+    /// The peak of one device, for ranks that declare none
+    #[arg(long, value_name = "TFLOPS", value_parser = parse_tflops)]
+    pub peak_tflops: Option<f64>,
+
+    /// The MFU that runs should reach, as 40% or 0.4, in place of a learnt baseline
+    #[arg(long, value_name = "MFU", value_parser = parse_share)]
+    pub expect_mfu: Option<f64>,
+
+    /// How long a training rank may be silent before it counts as stalled
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub stall_after: Duration,
+
+    /// How long the series of an ended run stay
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub linger: Duration,
+
+    /// After SIGTERM, wait at most this long for a last scrape
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub drain: Duration,
+
+    /// The least severe lines to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub hardware: hardware::Options,
+
+    #[command(flatten)]
+    pub journal: journal::Options,
+
+    #[command(flatten)]
+    pub logs: ingest::logs::Options,
+
+    #[command(flatten)]
+    pub wandb: export::wandb::Options,
+}
+
+/// The settings in force, from all their layers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub options: Options,
+    pub peaks: Vec<CustomDevice>,
+    /// The config file, if there is one.
+    pub file: Option<PathBuf>,
+    values: layers::Values,
+}
+
+impl Config {
+    /// Whether a flag, a variable or the file sets `flag`, such as `listen`.
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.values.contains_key(flag)
+    }
+
+    /// The part of the settings that enters figures. This reads `--model`.
+    pub fn ledger_settings(&self) -> anyhow::Result<ledger::Settings> {
+        let options = &self.options;
+        Ok(ledger::Settings {
+            model: options.model.as_deref().map(model_source::load).transpose().context("--model")?,
+            peak_tflops: options.peak_tflops,
+            peaks: self.peaks.clone(),
+            expect_mfu: options.expect_mfu,
+            stall_after: options.stall_after.as_secs_f64(),
+            linger: options.linger.as_secs_f64(),
+        })
+    }
+}
+
+/// The `[[peaks]]` of a config file.
+pub fn custom_devices(path: &Path) -> anyhow::Result<Vec<CustomDevice>> {
+    Ok(file::read(path)?.peaks)
+}
+
+fn parse_mode(text: &str) -> Result<u32, String> {
+    let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|mode| *mode <= 0o777);
+    mode.ok_or_else(|| "expected permissions in octal, such as 0660".into())
+}
+
+/// `HOST:PORT`, or `:PORT` for every interface.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT, such as {DEFAULT_LISTEN}"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
+}
+
+pub fn parse_tflops(text: &str) -> Result<f64, String> {
+    let tflops = text.parse().ok().filter(|tflops| limits::PEAK_TFLOPS.contains(tflops));
+    tflops.ok_or_else(|| "expected a positive number of TFLOP/s, such as 989.4".into())
+}
+
+/// `40%` or `0.4`.
+pub fn parse_share(text: &str) -> Result<f64, String> {
+    let share = match text.strip_suffix('%') {
+        Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
+        None => text.parse(),
+    };
+    share.ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or_else(|| "expected a share, such as 40% or 0.4".into())
+}

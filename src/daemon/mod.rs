@@ -1,0 +1,127 @@
+//! Wires the parts together, and takes them down in order.
+
+mod health;
+mod hub;
+pub mod log;
+mod service;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use health::Health;
+pub use hub::{Hub, Observer, Status};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use service::{Context, Service};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
+
+use crate::config::{Config, Flags};
+use crate::ledger::Input;
+use crate::protocol::limits;
+use crate::{ingest, web};
+
+const TICK: Duration = Duration::from_millis(500);
+/// Together well under the five seconds in which the daemon promises to end.
+const SOURCES_STOP_WITHIN: Duration = Duration::from_millis(700);
+const SINKS_STOP_WITHIN: Duration = Duration::from_millis(3000);
+
+pub struct Daemon {
+    pub hub: Hub,
+    pub socket: PathBuf,
+    pub address: SocketAddr,
+    drain: Duration,
+    ingest: ingest::Server,
+    web: web::Server,
+    ticker: JoinHandle<()>,
+    sources: Vec<Service>,
+    sinks: Vec<Service>,
+}
+
+impl Daemon {
+    /// Starts serving, in the current runtime. `config` is what `flags` loaded, with any defaults of the command.
+    pub async fn start(flags: &Flags, config: &Config) -> anyhow::Result<Daemon> {
+        let options = &config.options;
+        log::init(options.log_level);
+        allow_enough_files();
+        let hub = Hub::default();
+        let settings = Input::Settings(Box::new(config.ledger_settings()?));
+        let socket = ingest::Socket::bind(options.socket.as_deref(), options.socket_mode).await?;
+        let listener = web::bind(options.listen).await?;
+        let (path, address) = (socket.path().to_owned(), listener.local_addr()?);
+
+        let context = Context { config, flags, hub: &hub };
+        hub.observe(log::Narrator::default());
+        let sinks = service::start(service::SINKS, &context)?;
+        let web = web::Server::start(listener, &hub);
+        hub.submit(&settings)?;
+        let sources = service::start(service::SOURCES, &context)?;
+        let ingest = ingest::Server::start(socket, hub.clone());
+        let ticker = tokio::spawn(tick(hub.clone()));
+        tracing::info!("ranks report to {}; metrics are at http://{address}/metrics", path.display());
+        Ok(Daemon { hub, socket: path, address, drain: options.drain, ingest, web, ticker, sources, sinks })
+    }
+
+    /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks.
+    pub async fn stop(self) {
+        if !self.drain.is_zero() {
+            tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
+            _ = tokio::time::timeout(self.drain, self.web.next_scrape()).await;
+        }
+        self.web.stop().await;
+        service::stop(self.sources, SOURCES_STOP_WITHIN).await;
+        self.ingest.stop().await;
+        self.ticker.abort();
+        service::stop(self.sinks, SINKS_STOP_WITHIN).await;
+    }
+}
+
+/// Runs `work` on the one thread that ingests and answers scrapes: more threads would only add hand-overs.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// SIGTERM and SIGINT. Listen before the daemon starts, so that an early signal drains too.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub fn listen() -> std::io::Result<StopSignals> {
+        Ok(StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// Ends the process without running the destructors of loaded libraries, which can wait on a hung driver.
+pub fn exit(code: i32) -> ! {
+    _ = std::io::stdout().flush();
+    // SAFETY: `_exit` takes no pointers and never returns.
+    unsafe { libc::_exit(code) }
+}
+
+async fn tick(hub: Hub) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        hub.tick();
+    }
+}
+
+/// The usual soft limit of 1,024 open files is less than the protocol's connections need.
+fn allow_enough_files() {
+    let needed = 2 * limits::CONNECTIONS as u64;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && soft < needed
+    {
+        _ = setrlimit(Resource::RLIMIT_NOFILE, needed.min(hard), hard);
+    }
+}

@@ -1,0 +1,6 @@
+//! Where figures go. The catalog declares each metric once, and every exporter reads it.
+
+pub mod catalog;
+pub mod otlp;
+pub mod prometheus;
+pub mod wandb;

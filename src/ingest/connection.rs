@@ -1,0 +1,99 @@
+//! One rank's connection: lines in, replies out.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::{ReadHalf, WriteHalf};
+use tokio::sync::{mpsc, watch};
+
+use super::lines::{Budget, Lines};
+use super::outbox::{Line, Outbox};
+use crate::daemon::Hub;
+use crate::ledger::{ConnectionId, Input};
+use crate::protocol::{self, Rejection};
+
+const READ_BYTES: usize = 8 << 10;
+/// For the last replies to a rank that has stopped sending.
+const FLUSH_WITHIN: Duration = Duration::from_millis(200);
+
+pub async fn serve(mut stream: UnixStream, hub: Hub, budget: Budget, mut stop: watch::Receiver<bool>) {
+    let (outbox, replies) = Outbox::new();
+    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox };
+    let descriptor = stream.as_raw_fd();
+    let (reader, writer) = stream.split();
+    let mut writing = pin!(write(writer, replies));
+    tokio::select! {
+        biased;
+        () = connection.outbox.dismissal() => {}
+        () = connection.read(reader, Lines::new(budget)) => {}
+        () = &mut writing => {}
+        () = cut_off(descriptor, &mut stop) => {}
+    }
+    drop(connection);
+    _ = tokio::time::timeout(FLUSH_WITHIN, writing).await;
+}
+
+struct Connection {
+    id: ConnectionId,
+    hub: Hub,
+    outbox: Outbox,
+}
+
+impl Connection {
+    async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines) {
+        let mut buffer = vec![0; READ_BYTES];
+        while let Ok(count @ 1..) = reader.read(&mut buffer).await {
+            let mut input = &buffer[..count];
+            while !input.is_empty() {
+                self.answer(lines.take(&mut input, |line| self.submit(line)));
+                // The writer shares this task. A rank that reads its replies loses none to a burst of its own lines.
+                if self.outbox.is_half_full() {
+                    tokio::task::yield_now().await;
+                }
+            }
+            // A rank that floods takes turns with the others.
+            if count == READ_BYTES {
+                tokio::task::yield_now().await;
+            }
+        }
+        self.answer(self.submit(lines.rest()));
+    }
+
+    fn submit(&self, line: &[u8]) -> Result<(), Rejection> {
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        self.hub.submit(&Input::Message { connection: self.id, message: protocol::parse(line)? })
+    }
+
+    fn answer(&self, outcome: Result<(), Rejection>) {
+        if let Err(rejection) = outcome {
+            self.hub.health().reject(&rejection);
+            self.outbox.send_error(&rejection);
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.hub.disconnect(self.id);
+    }
+}
+
+/// Ends with the connection's outbox. A rank that has closed its end may still have lines waiting to be read.
+async fn write(mut writer: WriteHalf<'_>, mut replies: mpsc::Receiver<Line>) {
+    while let Some(line) = replies.recv().await {
+        _ = writer.write_all(&line).await;
+    }
+}
+
+/// At shutdown, takes no more from the rank. What it has sent can still be read, and then the stream ends.
+async fn cut_off(descriptor: RawFd, stop: &mut watch::Receiver<bool>) {
+    _ = stop.wait_for(|stopping| *stopping).await;
+    // SAFETY: `shutdown` takes no pointers, and the stream that owns the descriptor outlives this future.
+    unsafe { libc::shutdown(descriptor, libc::SHUT_RD) };
+    std::future::pending().await
+}

@@ -1,0 +1,1 @@
+//! Runs a training command with the client injected.
