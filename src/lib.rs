@@ -4,12 +4,23 @@
 #![allow(dead_code)]
 
 mod cli;
+mod config;
+mod daemon;
+mod demo;
+mod export;
 mod hardware;
+mod ingest;
+mod journal;
 mod json;
+mod launch;
+mod ledger;
 mod model;
 mod model_source;
 mod peak;
+mod protocol;
+mod report;
 mod text;
+mod web;
 
 #[doc(hidden)]
 pub use cli::main;
