@@ -54,8 +54,8 @@ fn spelling(name: &str) -> impl Iterator<Item = char> {
     name.trim().chars().map(|c| if matches!(c, ' ' | '_') { '-' } else { c.to_ascii_lowercase() })
 }
 
-/// One `[[devices]]` entry of the config file. Under a built-in device's name it amends that device.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// One `[[peaks]]` entry of the config file. Under a built-in device's name it amends that device.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct CustomDevice {
     name: String,
@@ -109,9 +109,9 @@ impl CustomDevice {
     }
 }
 
-/// A `[[devices]]` entry that cannot be used.
+/// A `[[peaks]]` entry that cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("[[devices]] entry \"{}\": {problem}", Printable(name))]
+#[error("[[peaks]] entry \"{}\": {problem}", Printable(name))]
 pub struct PeakError {
     name: String,
     problem: Problem,
@@ -230,7 +230,7 @@ impl std::fmt::Display for UnknownDevice {
         } else if !self.similar.is_empty() {
             write!(f, " (similar: {})", Printable(&self.similar.join(", ")))?;
         }
-        write!(f, ". `mfud devices` lists the known ones; a [[devices]] entry in the config file adds another")
+        write!(f, ". `mfud devices` lists the known ones; a [[peaks]] entry in the config file adds another")
     }
 }
 
