@@ -41,7 +41,14 @@ fn parse(text: &str) -> anyhow::Result<File> {
             bail!("unknown key `{}`{}", Printable(&key), hint.unwrap_or_default());
         }
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        values.insert(flag, items.iter().map(text_of).collect::<Option<_>>().with_context(|| format!("`{key}` must be text or a number"))?);
+        values.insert(
+            flag,
+            items
+                .iter()
+                .map(text_of)
+                .collect::<Option<_>>()
+                .with_context(|| format!("`{key}` must be text or a number"))?,
+        );
     }
     Ok(File { values, peaks })
 }

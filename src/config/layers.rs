@@ -101,7 +101,10 @@ impl FromArgMatches for Flags {
             let raw = matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
             Some((arg.get_long()?.to_owned(), raw.map(OsString::from).collect()))
         };
-        Ok(Flags { values: command().get_arguments().filter_map(typed).collect(), config: matches.get_one("config").cloned() })
+        Ok(Flags {
+            values: command().get_arguments().filter_map(typed).collect(),
+            config: matches.get_one("config").cloned(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

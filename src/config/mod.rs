@@ -116,7 +116,8 @@ fn parse_mode(text: &str) -> Result<u32, String> {
 /// `HOST:PORT`, or `:PORT` for every interface.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let found = text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT, such as {DEFAULT_LISTEN}"))?;
+    let found =
+        text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT, such as {DEFAULT_LISTEN}"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
 }
 
@@ -131,5 +132,8 @@ pub fn parse_share(text: &str) -> Result<f64, String> {
         Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
         None => text.parse(),
     };
-    share.ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or_else(|| "expected a share, such as 40% or 0.4".into())
+    share
+        .ok()
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or_else(|| "expected a share, such as 40% or 0.4".into())
 }

@@ -35,7 +35,11 @@ pub struct SinkHealth {
 impl Default for HealthView {
     /// Counters start at zero, so that Prometheus sees their first increase.
     fn default() -> Self {
-        HealthView { rejected: Fault::ALL.map(|fault| (fault, 0)).into(), sources: BTreeMap::new(), sinks: BTreeMap::new() }
+        HealthView {
+            rejected: Fault::ALL.map(|fault| (fault, 0)).into(),
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod health;
 mod hub;
 pub mod log;
+mod samplers;
 mod service;
 
 use std::io::Write;

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::Hub;
 use crate::config::{self, Config, Flags};
-use crate::{export, hardware, ingest, journal};
+use crate::{export, ingest, journal};
 
 /// Starts a service, or returns `None` where the settings do not ask for it. It must not wait for a peer or a driver.
 type Start = fn(&Context) -> anyhow::Result<Option<Service>>;
 
 /// Started first and stopped last, so that they see every input.
 pub const SINKS: &[Start] = &[journal::start, export::otlp::start, export::wandb::start];
-pub const SOURCES: &[Start] = &[config::reload::start, hardware::service::start, ingest::logs::start];
+pub const SOURCES: &[Start] = &[config::reload::start, super::samplers::start, ingest::logs::start];
 
 pub struct Context<'a> {
     pub config: &'a Config,

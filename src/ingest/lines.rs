@@ -35,7 +35,11 @@ impl Lines {
 
     /// Takes `input` up to its first newline, or all of it, and passes a line that this completes to `read`.
     /// A line is refused as soon as it is too long, not when it ends.
-    pub fn take(&mut self, input: &mut &[u8], read: impl FnOnce(&[u8]) -> Result<(), Rejection>) -> Result<(), Rejection> {
+    pub fn take(
+        &mut self,
+        input: &mut &[u8],
+        read: impl FnOnce(&[u8]) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
         let newline = memchr::memchr(b'\n', input);
         let piece = &input[..newline.unwrap_or(input.len())];
         *input = &input[newline.map_or(input.len(), |at| at + 1)..];

@@ -135,10 +135,16 @@ impl Peaks<'_> {
         let given = device.peak_tflops.map(|t| (t, "declared")).or(self.daemon_tflops.map(|t| (t, "daemon")));
         if let Some((tflops, source)) = given {
             let flops = tflops * 1e12;
-            return Ok(Peak { flops, bf16: if parsed == Some(Precision::Bf16) { Some(flops) } else { table_bf16 }, source });
+            return Ok(Peak {
+                flops,
+                bf16: if parsed == Some(Precision::Bf16) { Some(flops) } else { table_bf16 },
+                source,
+            });
         }
         let Some((name, source)) = named else {
-            return Err(Reason::UnknownDevice.because(format!("the rank names no device, and none was detected: {REMEDY}")));
+            return Err(
+                Reason::UnknownDevice.because(format!("the rank names no device, and none was detected: {REMEDY}"))
+            );
         };
         let known =
             known.ok_or_else(|| Reason::UnknownDevice.because(format!("no peak is known for `{name}`: {REMEDY}")))?;

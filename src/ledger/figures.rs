@@ -94,6 +94,10 @@ impl Breakdown {
             ("restart", self.restart),
         ];
         let pauses = self.pauses.iter().map(|(name, share)| ("pause", name.as_str(), *share));
-        fixed.map(|(kind, share)| (kind, "", share)).into_iter().chain(pauses).chain([("remainder", "", self.remainder)])
+        fixed.map(|(kind, share)| (kind, "", share)).into_iter().chain(pauses).chain([(
+            "remainder",
+            "",
+            self.remainder,
+        )])
     }
 }

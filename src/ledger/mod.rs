@@ -56,18 +56,42 @@ pub enum Input {
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A hello was accepted. `gaps` says what is already known to keep the rank out of MFU.
-    Joined { run: Arc<str>, rank: u32, info: Box<RunInfo>, gaps: Vec<Unavailable> },
+    Joined {
+        run: Arc<str>,
+        rank: u32,
+        info: Box<RunInfo>,
+        gaps: Vec<Unavailable>,
+    },
     /// A window closed. `listeners` are the connections that asked for replies.
-    Window { window: Arc<Window>, listeners: Vec<ConnectionId> },
+    Window {
+        window: Arc<Window>,
+        listeners: Vec<ConnectionId>,
+    },
     /// A regression began, or ended if it has an `ended_step`.
-    Regression { run: Arc<str>, regression: Regression },
-    Stalled { run: Arc<str>, rank: u32, silent_seconds: f64 },
+    Regression {
+        run: Arc<str>,
+        regression: Regression,
+    },
+    Stalled {
+        run: Arc<str>,
+        rank: u32,
+        silent_seconds: f64,
+    },
     /// A rank went without `bye`.
-    Lost { run: Arc<str>, rank: u32 },
+    Lost {
+        run: Arc<str>,
+        rank: u32,
+    },
     /// A connection no longer has its rank. It is to be told, and closed.
-    Dismissed { connection: ConnectionId, notice: Rejection },
+    Dismissed {
+        connection: ConnectionId,
+        notice: Rejection,
+    },
     /// The last rank left. `finished` means that all of them said `bye`.
-    Ended { run: Arc<str>, finished: bool },
+    Ended {
+        run: Arc<str>,
+        finished: bool,
+    },
 }
 
 #[derive(Debug, Default)]

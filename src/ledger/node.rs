@@ -23,7 +23,14 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { model: None, peak_tflops: None, peaks: Vec::new(), expect_mfu: None, stall_after: 60.0, linger: 60.0 }
+        Settings {
+            model: None,
+            peak_tflops: None,
+            peaks: Vec::new(),
+            expect_mfu: None,
+            stall_after: 60.0,
+            linger: 60.0,
+        }
     }
 }
 

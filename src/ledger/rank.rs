@@ -151,7 +151,8 @@ impl Rank {
     /// What keeps this rank out of MFU.
     pub fn gaps(&self) -> Vec<Unavailable> {
         let totals = self.attempt.totals.as_ref();
-        let cost = self.pricing.gap().or(self.attempt.unpriced.as_ref()).filter(|_| !totals.is_some_and(Totals::has_flops));
+        let cost =
+            self.pricing.gap().or(self.attempt.unpriced.as_ref()).filter(|_| !totals.is_some_and(Totals::has_flops));
         let idle = self.step() > Some(self.hello.first_step) && !self.has_work();
         let no_tokens = idle.then(|| Reason::NoTokens.because("steps are reported, but no tokens"));
         [cost.cloned(), no_tokens, self.placement.peak.clone().err()].into_iter().flatten().collect()

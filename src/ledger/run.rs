@@ -161,7 +161,8 @@ impl Run {
     fn gather(&mut self, window: Option<RankWindow>) {
         let Some(window) = window else { return };
         self.windows.add(window, |boundary| {
-            let behind = self.ranks.iter().filter(|(_, rank)| rank.connection().is_some() && rank.step() < Some(boundary));
+            let behind =
+                self.ranks.iter().filter(|(_, rank)| rank.connection().is_some() && rank.step() < Some(boundary));
             behind.map(|(number, _)| *number).collect()
         });
     }

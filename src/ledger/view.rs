@@ -145,7 +145,8 @@ impl RunView {
             (None, None) => run.reasons(),
         };
         // A connected rank speaks for the current attempt, and one with a cost for a pipeline whose other stages have none.
-        let speaker = run.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
+        let speaker =
+            run.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
         let tally = run.tally();
         Some(RunView {
             run: run.name.clone(),

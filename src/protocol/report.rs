@@ -92,7 +92,9 @@ impl Report {
 
 fn check_pause_name(field: &str, name: &str) -> Result<(), Rejection> {
     if RESERVED_PHASES.contains(&name) {
-        return Err(Fault::OutOfRange.because(format!("`{field}`: `{name}` is a phase of the daemon's own, not a pause")));
+        return Err(
+            Fault::OutOfRange.because(format!("`{field}`: `{name}` is a phase of the daemon's own, not a pause"))
+        );
     }
     check_label(field, name)
 }

@@ -8,7 +8,11 @@ const STATES: [RankState; 5] =
     [RankState::Training, RankState::Paused, RankState::Stalled, RankState::Lost, RankState::Finished];
 
 pub const METRICS: &[Metric] = &[
-    Metric { name: "mfud_rank_mfu_ratio", help: "The rank's MFU in the last window.", read: Read::Rank(|rank| rank.mfu) },
+    Metric {
+        name: "mfud_rank_mfu_ratio",
+        help: "The rank's MFU in the last window.",
+        read: Read::Rank(|rank| rank.mfu),
+    },
     Metric {
         name: "mfud_model_flops_total",
         help: "Model FLOPs done since warm-up.",

@@ -12,7 +12,10 @@ pub const METRICS: &[Metric] = &[
             |status, series| {
                 for run in &status.runs {
                     let (info, device) = (&run.info, run.info.device_name.as_deref().unwrap_or_default());
-                    series.add(&[&run.run, &info.model_type, &info.precision, device, info.flops_source, info.peak_source], 1.0);
+                    series.add(
+                        &[&run.run, &info.model_type, &info.precision, device, info.flops_source, info.peak_source],
+                        1.0,
+                    );
                 }
             },
         ),

@@ -6,7 +6,7 @@ use crate::daemon::{Context, Service};
 #[group(id = "wandb")]
 #[command(next_help_heading = "Weights & Biases")]
 pub struct Options {}
- 
+
 pub fn start(_: &Context) -> anyhow::Result<Option<Service>> {
     Ok(None)
 }

@@ -6,7 +6,7 @@ use crate::daemon::{Context, Service};
 #[group(id = "logs")]
 #[command(next_help_heading = "Training logs")]
 pub struct Options {}
- 
+
 pub fn start(_: &Context) -> anyhow::Result<Option<Service>> {
     Ok(None)
 }

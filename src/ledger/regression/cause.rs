@@ -85,12 +85,15 @@ impl Comparison<'_> {
     }
 
     fn throttling(&self) -> Option<Finding> {
-        let slowed = |now: &RankProfile, usual: &RankProfile| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
+        let slowed =
+            |now: &RankProfile, usual: &RankProfile| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
         let (number, rank) = self.worst_rank(|now, usual| now.clock_loss(usual).max(slowed(now, usual)))?;
         let (now, usual) = (self.slow.rank(number), self.usual.rank(number));
         let device = rank.map_or("a device".into(), |rank| format!("the device of rank {rank}"));
         let evidence = match now.clock_hertz.zip(usual.clock_hertz).filter(|_| now.clock_loss(&usual) > 0.0) {
-            Some((now, usual)) => format!("{device} runs at {} MHz, down from {}", whole(now / 1e6), whole(usual / 1e6)),
+            Some((now, usual)) => {
+                format!("{device} runs at {} MHz, down from {}", whole(now / 1e6), whole(usual / 1e6))
+            }
             None => format!("{device} is slowed by heat or its power supply {} of the time", percent(now.slowdown?)),
         };
         Some(Finding { cause: Cause::Throttling, rank, evidence })
@@ -110,7 +113,8 @@ impl Comparison<'_> {
     /// The rank that loses most, if that explains the drop; and the same rank again if it stands out from the others.
     fn worst_rank(&self, loss: impl Fn(&RankProfile, &RankProfile) -> f64) -> Option<(u32, Option<u32>)> {
         let losses: Vec<_> = self.slow.ranks.iter().map(|(&n, now)| (n, loss(now, &self.usual.rank(n)))).collect();
-        let &(worst, most) = losses.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, loss)| self.explains(*loss))?;
+        let &(worst, most) =
+            losses.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, loss)| self.explains(*loss))?;
         let others = median(losses.iter().filter(|(number, _)| *number != worst).map(|(_, loss)| *loss));
         Some((worst, others.is_none_or(|others| others < most / 2.0).then_some(worst)))
     }
@@ -119,7 +123,10 @@ impl Comparison<'_> {
     fn straggler(&self) -> Option<Finding> {
         let mut stages: BTreeMap<u32, Vec<(u32, f64)>> = BTreeMap::new();
         for (&number, rank) in &self.slow.ranks {
-            stages.entry(rank.stage).or_default().extend(rank.forward_seconds_per_step.map(|seconds| (number, seconds)));
+            stages
+                .entry(rank.stage)
+                .or_default()
+                .extend(rank.forward_seconds_per_step.map(|seconds| (number, seconds)));
         }
         let usual = |number: u32| self.usual.rank(number).forward_seconds_per_step;
         let candidates = stages.values().filter_map(|ranks| {
