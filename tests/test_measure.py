@@ -108,9 +108,20 @@ def test_recomputation_is_not_model_flops(wrap, reentrant):
 def test_a_llama_with_fused_attention_agrees_with_the_counter_on_eager_attention():
     config = transformers.LlamaConfig(**SMALL, **HEADS)
     full = counted(build(config), input_ids=IDS)
-    measured = mfud.measure(build(config, "sdpa"), {"input_ids": IDS})
+    with torch.device("meta"):
+        hollow = build(config, "sdpa")
+    measured = mfud.measure(hollow, {"input_ids": IDS})
     hidden_pairs = 2 * 2 * (24 * 23 // 2)  # in two layers, for two sequences
     assert measured == (full - 3 * 4 * 32 * hidden_pairs, full, 48)
+
+
+def test_a_padded_batch_with_labels_needs_no_weights():
+    config = transformers.LlamaConfig(**SMALL, **HEADS)
+    with torch.device("meta"):
+        hollow = build(config, "sdpa")
+    batch = {"input_ids": IDS, "attention_mask": (IDS < 40).long(), "labels": IDS}
+    measured = mfud.measure(hollow, batch)
+    assert (measured.flops_full_attention, measured.tokens) == (counted(build(config), input_ids=IDS), 48)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

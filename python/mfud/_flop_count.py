@@ -40,9 +40,10 @@ def count(model: Any, example: Any, train: bool) -> Tally:
     tensors = [*model.parameters(), *model.buffers()]
     with torch.random.fork_rng(sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})):
         try:
-            tally = _run(model, example, train, lambda tensor: torch.empty_like(tensor, device="meta"))
+            with _RealIntegers():
+                tally = _run(model, example, train, _hollow)
         except Exception as error:
-            # Routing, packing and many a shortcut look at values, and meta tensors have none.
+            # Routing among experts, for one, looks at activations, and meta tensors have no values.
             if any(tensor.is_meta for tensor in tensors):
                 raise ValueError(f"the model cannot run on the meta device, so give it weights: {error}") from error
             tally = _run(model, example, train, _real)
@@ -53,6 +54,16 @@ def count(model: Any, example: Any, train: bool) -> Tally:
 
 def _compiled(model: Any) -> bool:
     return "_orig_mod" in model._modules
+
+
+def _integral(tensor: Any) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _hollow(tensor: Any) -> Any:
+    if _integral(tensor) and not tensor.is_meta and not isinstance(tensor, torch.nn.Parameter):
+        return tensor.to("cpu", copy=True)
+    return torch.empty_like(tensor, device="meta")
 
 
 def _real(tensor: Any) -> Any:
@@ -155,6 +166,22 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "aten.addmv": lambda _bias, matrix, _vector: 2 * int(matrix.numel()),
     "aten.addbmm": lambda _bias, left, right: _grouped_product(left, right),
 }
+
+
+class _RealIntegers(TorchDispatchMode):  # type: ignore[misc]
+    """Keeps ids, masks and positions on the CPU while all else is on the meta device: models branch on their values."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if any(getattr(leaf, "is_meta", False) for leaf in tree_leaves((args, kwargs))):
+            if operator._schema.is_mutable and not getattr(args[0], "is_meta", True):
+                raise RuntimeError(f"{operator} would write unknown values into known ones")
+            args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+            return operator(*args, **kwargs)
+        output = operator(*args, **kwargs)
+        if str(kwargs.get("device")) == "meta" and _integral(output):
+            return operator(*args, **{**kwargs, "device": torch.device("cpu")})
+        return output
 
 
 class _Operators(TorchDispatchMode):  # type: ignore[misc]

@@ -84,7 +84,9 @@ def _describe_module(model: Any) -> dict[str, Any]:
         library = (cls.__name__ for cls in type(owner).__mro__ if cls.__module__.startswith("transformers.models."))
         if architecture := next(library, None):
             config["architectures"] = [architecture]
-        if getattr(owner, "is_gradient_checkpointing", False):
+        # Transformers has renamed this, and warns of the old name.
+        flags = ("is_activation_checkpointing", "is_gradient_checkpointing")
+        if next((getattr(owner, flag) for flag in flags if hasattr(type(owner), flag)), False):
             fields["recompute"] = "full"
     if lora := _lora(model):
         fields["lora"] = lora

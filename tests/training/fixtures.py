@@ -1,0 +1,32 @@
+"""Fixtures of the client's tests, which name this module in `pytest_plugins`."""
+
+import tempfile
+
+import pytest
+
+from mfud import _guard, _tracker
+from training.wire import Clock, Recorder
+
+
+@pytest.fixture
+def recorder():
+    with tempfile.TemporaryDirectory(prefix="mfud-") as folder:
+        server = Recorder(folder)
+        yield server
+        server.close()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(_tracker, "monotonic", lambda: clock.now)
+    return clock
+
+
+@pytest.fixture
+def said(caplog):
+    """Gives the client's warnings so far, and makes each test start like a new process."""
+    _guard._warned.clear()
+    yield lambda: [record.getMessage() for record in caplog.records if record.name == "mfud"]
+    for tracker in tuple(_tracker.open_trackers):
+        tracker.close()
