@@ -1,1 +1,19 @@
-//! Runs a training command with the client injected.
+//! Gets the client into a training job that knows nothing of it.
+
+pub mod client;
+
+use std::path::PathBuf;
+
+#[derive(clap::Args, Clone, Debug, PartialEq)]
+#[group(id = "launch_options")]
+#[command(next_help_heading = "Unchanged training images")]
+pub struct Options {
+    /// Write the Python client into this folder first, so that PYTHONPATH=DIR instruments a training script
+    #[arg(long, value_name = "DIR")]
+    pub install_client: Option<PathBuf>,
+}
+
+/// Call it before the socket is bound: a pod's trainer may take the socket as the sign that the client is there.
+pub fn start(options: &Options) -> anyhow::Result<()> {
+    options.install_client.as_deref().map_or(Ok(()), client::install)
+}
