@@ -1,14 +1,31 @@
-//! Device counters.
+//! Counters of accelerators and disks.
+//!
+//! Each source runs on a thread of its own, because any of them can hang, and posts what it reads on the [`Board`].
+//! The accelerators' sources fill in the same [`Reading`], so nothing beyond this module knows a vendor.
+
+mod board;
+mod disk;
+mod neuron;
+mod nvml;
+mod problem;
+mod reading;
+mod sampler;
+pub mod service;
 
 use std::path::PathBuf;
 use std::time::Duration;
+
+pub use board::{Board, Health, Snapshot, Source};
+pub use problem::Problem;
+pub use reading::{ByLabel, Reading};
+pub use sampler::Samplers;
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 #[group(id = "hardware")]
 #[command(next_help_heading = "Hardware")]
 pub struct Options {
     /// How often to read the devices' counters
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_period)]
     pub sample_every: Duration,
 
     /// Run this program as neuron-monitor [default: neuron-monitor itself, where a Neuron device exists]
@@ -20,16 +37,15 @@ pub struct Options {
     pub watch_disk: Vec<PathBuf>,
 }
 
-/// The latest readings and the health of their sources, shared with the sampler threads.
-#[derive(Clone, Default)]
-pub struct Board {}
-
-impl Board {
-    /// Never waits for a driver.
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot::default()
+impl Options {
+    /// For a command that looks at the devices once.
+    pub fn for_survey(neuron_monitor: Option<PathBuf>) -> Self {
+        Self { sample_every: Duration::from_secs(1), neuron_monitor, watch_disk: Vec::new() }
     }
 }
 
-#[derive(Clone, Debug, Default, serde::Serialize)]
-pub struct Snapshot {}
+fn parse_period(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    let period = humantime::parse_duration(text).ok().filter(|period| allowed.contains(period));
+    period.ok_or_else(|| "give a duration from 10ms to 1h, as in 2s".into())
+}
