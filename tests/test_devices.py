@@ -25,7 +25,11 @@ def test_one_device_is_shown_with_its_source_and_what_is_unpublished():
 
 @pytest.mark.parametrize(
     ("name", "hint"),
-    [("h100", "H100 SXM, H100 PCIe, H100 NVL"), ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "MIG slice"), ("tpu", "[[peaks]]")],
+    [
+        ("h100", "H100 SXM, H100 PCIe, H100 NVL"),
+        ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "MIG slice"),
+        ("tpu", "[[peaks]]"),
+    ],
 )
 def test_an_unknown_name_is_an_error_with_a_way_out(name, hint):
     done = mfud("devices", name, check=False)

@@ -16,7 +16,9 @@ def doctor():
 
         def run(*flags, path=f"{folder}/run/mfud.sock", listen="127.0.0.1:0", env=None):
             flags = ["--socket", path, "--listen", listen, "--sample-every", "200ms", *flags]
-            done = mfud("doctor", "--json", *flags, env={"KUBERNETES_SERVICE_HOST": "", **(env or {})}, check=False, timeout=60)
+            done = mfud(
+                "doctor", "--json", *flags, env={"KUBERNETES_SERVICE_HOST": "", **(env or {})}, check=False, timeout=60
+            )
             return done.returncode, {finding["check"]: finding for finding in json.loads(done.stdout)["findings"]}
 
         yield run
@@ -39,7 +41,11 @@ def test_a_healthy_node_in_words(tmp_path, daemon):
 
 @pytest.mark.parametrize(
     ("variable", "fix"),
-    [("KUBERNETES_SERVICE_HOST", "runtimeClassName: nvidia"), ("APPTAINER_CONTAINER", "--nv"), ("ENROOT_PID", "compute,utility")],
+    [
+        ("KUBERNETES_SERVICE_HOST", "runtimeClassName: nvidia"),
+        ("APPTAINER_CONTAINER", "--nv"),
+        ("ENROOT_PID", "compute,utility"),
+    ],
 )
 def test_the_fix_for_unseen_gpus_fits_the_container(doctor, tmp_path, variable, fix):
     status, found = doctor(env={**Nvml(tmp_path, gpus=0).env, variable: "1"})

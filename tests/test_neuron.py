@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from pytest import approx
 
 from support.hardware import GIB, NEURON_DATA, NeuronMonitor, neuron_captures, neuron_report
 from support.process import eventually
-from support.prometheus import check_metrics
+from support.prometheus import promtool
 
 
 @pytest.fixture
@@ -35,7 +36,10 @@ def process(cores, core, utilization, flops, tensors, models=0, per_chip=8):
     runtime["report"]["neuroncore_counters"]["neuroncores_in_use"] = counters
     memory = runtime["report"]["memory_used"]
     usage = {str(i): {"tensors": tensors * (i == core), "model_code": 0} for i in range(cores)}
-    memory["neuron_runtime_used_bytes"] = {"neuron_device": tensors, "usage_breakdown": {"neuroncore_memory_usage": usage}}
+    memory["neuron_runtime_used_bytes"] = {
+        "neuron_device": tensors,
+        "usage_breakdown": {"neuroncore_memory_usage": usage},
+    }
     place = {"neuron_device_index": core // per_chip, "neuroncore_index": core % per_chip}
     memory["loaded_models"] = [{"name": "/home/someone/" + "x" * 400, "subgraphs": {"sg_00": place}}] * models
     return runtime
@@ -43,7 +47,9 @@ def process(cores, core, utilization, flops, tensors, models=0, per_chip=8):
 
 def trn2_lnc1(chips, *processes):
     report = neuron_report("trn2-lnc2")
-    report["neuron_hardware_info"].update(neuron_device_count=chips, neuroncore_per_device_count=8, logical_neuroncore_config=1)
+    report["neuron_hardware_info"].update(
+        neuron_device_count=chips, neuroncore_per_device_count=8, logical_neuroncore_config=1
+    )
     return {**report, "neuron_runtime_data": list(processes)}
 
 
@@ -63,7 +69,9 @@ def test_each_capture_adds_up_as_its_json_says(replay, path):
     assert by_core(scrape, "utilization_ratio") == approx(busy)
     used = sum(runtime["memory_used"]["neuron_runtime_used_bytes"]["neuron_device"] for runtime in last)
     assert scrape.sum("mfud_device_memory_used_bytes") == approx(used, rel=1e-6)
-    assert scrape.sum("mfud_device_loaded_models") == sum(len(runtime["memory_used"]["loaded_models"]) for runtime in last)
+    assert scrape.sum("mfud_device_loaded_models") == sum(
+        len(runtime["memory_used"]["loaded_models"]) for runtime in last
+    )
     assert scrape.get("mfud_source_up", source="neuron") == 1
     if path.name.startswith("trn1"):
         assert set(by_core(scrape, "memory_total_bytes").values()) == {16 * GIB}
@@ -74,7 +82,7 @@ def test_each_capture_adds_up_as_its_json_says(replay, path):
     pids = {str(runtime["pid"]) for report in reports for runtime in report["neuron_runtime_data"]}
     assert not labels & pids
     assert not [value for value in labels if "/" in value or value.startswith(("i-", "ami-", "subnet-"))]
-    check_metrics(scrape.text)
+    subprocess.run([promtool(), "check", "metrics"], input=scrape.text, text=True, check=True)
 
 
 def test_inferentia2(replay):
@@ -88,7 +96,11 @@ def test_inferentia2(replay):
     assert by_core(scrape, "memory_category_bytes", category="tensors") == {0: 8e9, 1: 0}
     assert by_core(scrape, "memory_category_bytes", category="other") == {0: 10e6, 1: 0}
     assert by_core(scrape, "memory_used_ratio") == approx({0: 9_310_100_000 / (16 * GIB), 1: 0})
-    assert scrape.sum("mfud_neuron_execution_errors_total") == scrape.get("mfud_neuron_execution_errors_total", kind="numerical") == 8
+    assert (
+        scrape.sum("mfud_neuron_execution_errors_total")
+        == scrape.get("mfud_neuron_execution_errors_total", kind="numerical")
+        == 8
+    )
     assert scrape.get("mfud_neuron_execution_latency_seconds", scope="device", percentile=99) == 0.405
     assert scrape.get("mfud_neuron_ecc_errors_total", chip=0, memory="hbm", kind="corrected") == 4
     assert scrape.get("mfud_neuron_ecc_errors_total", chip=0, memory="sram", kind="uncorrected") == 2
@@ -177,7 +189,9 @@ def test_garbage_between_reports_changes_nothing(replay):
     garbage = [b"starting...\n", b"\xff\xfe\x00\n", b"{}\n", b"[[], {}, {}, {}]\n", b'{"neuron_runtime_data":[{"pid"\n']
     garbage += [b"[" * 100_000 + b"\n", b"x" * (33 << 20) + b"\n"]
     odd = mutations(neuron_report("trn2-lnc2"), 1000)
-    monitor, daemon = replay(*odd, neuron_report("inf2-2026"), *garbage, trn2_lnc1(2, process(16, 9, 50, 0, 0)), *garbage[:5], mode="once")
+    monitor, daemon = replay(
+        *odd, neuron_report("inf2-2026"), *garbage, trn2_lnc1(2, process(16, 9, 50, 0, 0)), *garbage[:5], mode="once"
+    )
     scrape = daemon.until("mfud_device_utilization_ratio", 0.5, device=9)
     assert scrape.get("mfud_source_up", source="neuron") == 1
     assert len(monitor.starts) == 1

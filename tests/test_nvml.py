@@ -1,12 +1,14 @@
 """What mfud reads from NVIDIA GPUs. The library is a double; nvml-wrapper and the daemon are real."""
 
+import subprocess
+
 import pytest
 from pytest import approx
 
 from support import hardware
 from support.hardware import A100, MIB, Nvml, gpu_uuid
 from support.process import BINARY, eventually
-from support.prometheus import check_metrics
+from support.prometheus import promtool
 
 
 @pytest.fixture
@@ -24,12 +26,16 @@ def device_metrics(scrape):
 
 def near(daemon, name, expected, rel=0.02, **labels):
     """Waits for a rate, which a round on a busy machine can get wrong."""
-    eventually(lambda: daemon.scrape().get(name, **labels) == approx(expected, rel=rel), what=lambda: daemon.get("/metrics"))
+    eventually(
+        lambda: daemon.scrape().get(name, **labels) == approx(expected, rel=rel), what=lambda: daemon.get("/metrics")
+    )
 
 
 def test_eight_h100s_give_every_figure_in_base_units(sample):
     nvml, daemon = sample(gpus=8)
-    nvml.set(3, celsius=80, ecc_corrected=5, ecc_uncorrected=1, remapped_corrected=2, remapped_uncorrected=3, remap_pending=1)
+    nvml.set(
+        3, celsius=80, ecc_corrected=5, ecc_uncorrected=1, remapped_corrected=2, remapped_uncorrected=3, remap_pending=1
+    )
     daemon.until("mfud_device_ofu_ratio", device=7)
     scrape = daemon.until("mfud_device_temperature_celsius", 80)
 
@@ -68,8 +74,10 @@ def test_eight_h100s_give_every_figure_in_base_units(sample):
     traffic = [third("link_bytes_per_second", link=link, direction=way) for link, way in links]
     assert traffic == approx([2e9, 20e9, 100e9, 50e9])
     assert [s.labels["reason"] for s in scrape.all("mfud_device_throttled", device=3) if s.value] == ["power_cap"]
-    assert [s.labels["reason"] for s in scrape.all("mfud_device_throttled_seconds_total", device=3) if s.value] == ["power_cap"]
-    check_metrics(scrape.text)
+    assert [s.labels["reason"] for s in scrape.all("mfud_device_throttled_seconds_total", device=3) if s.value] == [
+        "power_cap"
+    ]
+    subprocess.run([promtool(), "check", "metrics"], input=scrape.text, text=True, check=True)
 
 
 def test_ofu_uses_the_mean_of_a_swinging_clock(sample):
@@ -94,7 +102,9 @@ def test_a_gpu_without_a_known_clock_has_tensor_activity_and_no_ofu(sample):
     assert daemon.until("mfud_device_tensor_active_ratio").get("mfud_device_ofu_ratio") is None
 
 
-@pytest.mark.parametrize(("driver", "reason"), [("580.178.04", "sw_thermal"), ("575.57.08", "sw_thermal"), ("535.183.01", "thermal")])
+@pytest.mark.parametrize(
+    ("driver", "reason"), [("580.178.04", "sw_thermal"), ("575.57.08", "sw_thermal"), ("535.183.01", "thermal")]
+)
 def test_thermal_time_is_found_under_each_drivers_field_numbers(sample, driver, reason):
     _, daemon = sample({**hardware.H100, "driver": driver, "reasons": hardware.SW_THERMAL})
     eventually(lambda: daemon.scrape().get("mfud_device_throttled_seconds_total", reason=reason))

@@ -39,7 +39,9 @@ def test_the_peak_is_that_of_the_ranks_own_gpu(node):
     assert mfu_at(daemon, "b", {"uuid": gpu_uuid(1)}, 156e12).get("mfud_mfu_ratio", run="b") == approx(156 / 835.5)
 
     daemon.rank(run="c", device=None).steady(range(11))
-    assert daemon.until("mfud_mfu_unavailable", 1, run="c", reason="unknown_device").get("mfud_mfu_ratio", run="c") is None
+    assert (
+        daemon.until("mfud_mfu_unavailable", 1, run="c", reason="unknown_device").get("mfud_mfu_ratio", run="c") is None
+    )
 
 
 def test_a_rank_that_names_no_device_gets_the_peak_of_a_uniform_node(node):
@@ -60,7 +62,11 @@ def test_a_mig_slice_gets_no_peak_and_its_gpu_no_ofu(node):
         scrape = daemon.until("mfud_mfu_unavailable", 1, run=run, reason="unknown_device")
     nvml.set(power_mw=1000)
     scrape = daemon.until("mfud_device_power_watts", 1)
-    assert not scrape.all("mfud_mfu_ratio") + scrape.all("mfud_device_ofu_ratio") + scrape.all("mfud_device_utilization_ratio")
+    assert (
+        not scrape.all("mfud_mfu_ratio")
+        + scrape.all("mfud_device_ofu_ratio")
+        + scrape.all("mfud_device_utilization_ratio")
+    )
 
 
 def test_two_ranks_on_one_gpu_are_flagged(node):
@@ -85,7 +91,9 @@ def train(daemon, run, gpu, mfu, until):
 
 
 def test_a_window_has_the_counters_of_the_ranks_own_gpu(node):
-    _, daemon = node(second={"tensor": 30, "power_mw": 400_000, "memory_used": 1000 * MIB, "reasons": hardware.HW_THERMAL})
+    _, daemon = node(
+        second={"tensor": 30, "power_mw": 400_000, "memory_used": 1000 * MIB, "reasons": hardware.HW_THERMAL}
+    )
 
     def settled(joules):
         return lambda window: window["step"] > 10 and window["joules_per_token"] == approx(joules, rel=0.01)

@@ -91,16 +91,22 @@ impl<'a> Detected<'a> {
 fn overview(devices: &[Device], detected: &[Detected]) -> String {
     let mut table = Table::new();
     let precisions = Precision::ALL.map(Precision::as_str);
-    table.load_style(presets::NOTHING).set_header(["Device", "Vendor"].iter().chain(&precisions).chain(&["Confidence"]));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(["Device", "Vendor"].iter().chain(&precisions).chain(&["Confidence"]));
     for device in devices {
-        let peaks = Precision::ALL.map(|precision| device.peak_tflops.get(&precision).map_or("-".into(), f64::to_string));
+        let peaks =
+            Precision::ALL.map(|precision| device.peak_tflops.get(&precision).map_or("-".into(), f64::to_string));
         let names = [Printable(&device.name).to_string(), device.vendor.clone()];
         table.add_row(names.iter().chain(&peaks).chain([&device.confidence]));
     }
     for column in table.column_iter_mut().skip(2).take(precisions.len()) {
         column.set_cell_alignment(CellAlignment::Right);
     }
-    let mut text = format!("Dense TFLOP/s. `mfud devices NAME` shows a device's sources and other names.\n\n{}\n", table.trim_fmt());
+    let mut text = format!(
+        "Dense TFLOP/s. `mfud devices NAME` shows a device's sources and other names.\n\n{}\n",
+        table.trim_fmt()
+    );
     if detected.is_empty() {
         text += "\nDetected here: none. `mfud doctor` says why.";
     }
@@ -120,7 +126,10 @@ fn details(device: &Device) -> String {
     };
     for precision in Precision::ALL {
         let peak = device.peak_tflops.get(&precision);
-        line(precision.as_str(), &peak.map_or("no published figure".into(), |tflops| format!("{tflops} TFLOP/s, dense")));
+        line(
+            precision.as_str(),
+            &peak.map_or("no published figure".into(), |tflops| format!("{tflops} TFLOP/s, dense")),
+        );
     }
     line("OFU clock", &device.ofu_clock_mhz.map(|mhz| format!("{mhz} MHz")).unwrap_or_default());
     line("Also named", &device.aliases.join(", "));

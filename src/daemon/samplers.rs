@@ -1,7 +1,35 @@
 //! Runs the hardware's samplers, and feeds their readings to the ledger.
 
 use super::{Context, Service};
+use crate::hardware::{Reading, Samplers};
+use crate::ledger::{DeviceSample, Input};
+use crate::peak::PeakTable;
 
-pub fn start(_: &Context) -> anyhow::Result<Option<Service>> {
-    Ok(None)
+pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
+    let peaks = PeakTable::with_custom(&context.config.peaks)?;
+    let hub = context.hub.clone();
+    let feed_ledger = move |readings: &[Reading]| {
+        let samples: Vec<_> = readings.iter().filter(|reading| reading.up).map(DeviceSample::from).collect();
+        if !samples.is_empty() {
+            _ = hub.submit(&Input::Devices(samples));
+        }
+    };
+    let samplers = Samplers::start(&context.config.options.hardware, &peaks, context.hub.board(), feed_ledger)?;
+    Ok(Some(Service::new(move |_| drop(samplers))))
+}
+
+impl From<&Reading> for DeviceSample {
+    fn from(reading: &Reading) -> Self {
+        Self {
+            index: reading.index,
+            uuid: reading.uuid.clone(),
+            name: reading.name.clone(),
+            interval: reading.means.seconds,
+            ofu: reading.ofu,
+            power_watts: reading.means.power_watts,
+            memory_used_bytes: reading.memory_used_bytes,
+            clock_hertz: reading.means.clock_hertz,
+            slowdown: reading.means.slowdown,
+        }
+    }
 }

@@ -10,7 +10,6 @@ mod nvml;
 mod problem;
 mod reading;
 mod sampler;
-pub mod service;
 
 use std::path::PathBuf;
 use std::time::Duration;

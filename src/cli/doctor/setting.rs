@@ -53,10 +53,12 @@ impl Setting {
             Problem::VersionMismatch => "The driver was upgraded without a reboot, or the image brings a \
                  libnvidia-ml.so.1 of its own. Reboot the node, or take the library out of the image."
                 .into(),
-            Problem::GpuLost(..) | Problem::Nvml(_) => "Look for an Xid in the node's `dmesg`: a GPU that fell off the \
+            Problem::GpuLost(..) | Problem::Nvml(_) => {
+                "Look for an Xid in the node's `dmesg`: a GPU that fell off the \
                  bus needs a reset. If nvidia-smi works on the host, a container update or `systemctl daemon-reload` \
                  has revoked this container's access: recreate the container."
-                .into(),
+                    .into()
+            }
             Problem::MonitorNotStarted(_) => "Install aws-neuronx-tools, which puts neuron-monitor in \
                  /opt/aws/neuron/bin, or name the program with --neuron-monitor."
                 .into(),
@@ -83,7 +85,9 @@ impl Setting {
             }
             Self::Podman => "start the container with `--device nvidia.com/gpu=all`.",
             Self::Apptainer => "start the container with `--nv`.",
-            Self::Enroot => "set NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=compute,utility for the container.",
+            Self::Enroot => {
+                "set NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=compute,utility for the container."
+            }
             Self::Slurm => "run mfud in the job step that has the GPUs, as in `srun --gres=gpu:8 mfud run -- …`.",
             Self::Host => "install the NVIDIA driver, and check that nvidia-smi works for this user.",
         }

@@ -13,7 +13,7 @@ pub const METRICS: &[Metric] = &[
         help: "1 while a source of readings works, 0 while it does not.",
         read: Read::Series(&["source"], |status, series| {
             let others = status.health.sources.iter().map(|(source, up)| (*source, *up));
-            super::device::sources(status).chain(others).for_each(|(source, up)| series.add(&[source], f64::from(up)));
+            status.hardware.sources().chain(others).for_each(|(source, up)| series.add(&[source], f64::from(up)));
         }),
     },
     Metric {

@@ -46,8 +46,9 @@ impl Chip {
         let device_type = hardware.neuron_device_type.as_deref().filter(|name| !name.is_empty());
         let reported_cores = hardware.neuroncore_per_device_count.filter(|&cores| cores > 0);
         let by_type = |family: &&Family| device_type.is_some_and(|name| family.types.contains(&&*name.to_lowercase()));
-        let by_instance =
-            |family: &&Family| report.instance_type.as_ref().is_some_and(|name| name.starts_with(family.instance_prefix));
+        let by_instance = |family: &&Family| {
+            report.instance_type.as_ref().is_some_and(|name| name.starts_with(family.instance_prefix))
+        };
         let Some(family) = FAMILIES.iter().find(by_type).or_else(|| FAMILIES.iter().find(by_instance)) else {
             let core_name = format!("{} core", text::shortened(device_type.unwrap_or("Neuron"), 64));
             return Self { core_name, logical_cores: reported_cores, bank: None };
@@ -58,7 +59,13 @@ impl Chip {
             match stated.or(reported_cores.map(|cores| family.physical_cores / cores)) {
                 Some(lnc @ (1 | 2)) => (format!("{} core LNC={lnc}", family.name), family.physical_cores / lnc),
                 // The two settings differ twofold in their peak, so neither is assumed.
-                _ => return Self { core_name: format!("{} core", family.name), logical_cores: reported_cores, bank: None },
+                _ => {
+                    return Self {
+                        core_name: format!("{} core", family.name),
+                        logical_cores: reported_cores,
+                        bank: None,
+                    };
+                }
             }
         } else {
             (format!("{} core", family.name), family.physical_cores)

@@ -26,7 +26,8 @@ pub fn read(report: &Report, peaks: &PeakTable) -> Vec<Reading> {
         add_headroom(&mut cores, bank);
     }
     let peak = peaks.find(&chip.core_name).and_then(|device| device.flops(Precision::Bf16));
-    let with_ofu = |core: Reading| Reading { ofu: core.flops_per_second.zip(peak).map(|(done, peak)| done / peak), ..core };
+    let with_ofu =
+        |core: Reading| Reading { ofu: core.flops_per_second.zip(peak).map(|(done, peak)| done / peak), ..core };
     cores.into_values().map(with_ofu).collect()
 }
 
@@ -42,7 +43,8 @@ fn indices(report: &Report, chip: &Chip) -> BTreeSet<u32> {
 /// A sum over processes, of which some may not have said. A core runs one process at a time, so work that is seen is
 /// all of it; but where none is seen, it may be the silent process's.
 fn total(parts: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-    let (sum, complete) = parts.fold((0.0, true), |(sum, all), part| (sum + part.unwrap_or(0.0), all && part.is_some()));
+    let (sum, complete) =
+        parts.fold((0.0, true), |(sum, all), part| (sum + part.unwrap_or(0.0), all && part.is_some()));
     (complete || sum > 0.0).then_some(sum)
 }
 

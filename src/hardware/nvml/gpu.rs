@@ -127,7 +127,8 @@ impl<'a> Gpu<'a> {
         self.clocks.extend(reading.clock_hertz);
         let clocks = std::mem::take(&mut self.clocks);
         let mean_clock = (!clocks.is_empty()).then(|| clocks.iter().sum::<f64>() / clocks.len() as f64);
-        if let (Some(active), Some(clock), Some(reference)) = (reading.tensor_active, mean_clock, self.ofu_clock_hertz) {
+        if let (Some(active), Some(clock), Some(reference)) = (reading.tensor_active, mean_clock, self.ofu_clock_hertz)
+        {
             reading.ofu = Some(active * clock / reference);
         }
         if let Some((then, before)) = previous {
@@ -144,7 +145,9 @@ impl<'a> Gpu<'a> {
         let flag = |(name, bit)| Some((name, f64::from(reasons?.contains(bit))));
         let ecc_errors = [("corrected", MemoryError::Corrected), ("uncorrected", MemoryError::Uncorrected)]
             .into_iter()
-            .filter_map(|(name, kind)| Some((name, calls.check(device.total_ecc_errors(kind, EccCounter::Volatile))? as f64)))
+            .filter_map(|(name, kind)| {
+                Some((name, calls.check(device.total_ecc_errors(kind, EccCounter::Volatile))? as f64))
+            })
             .collect();
         let reading = Reading {
             up: true,
