@@ -11,7 +11,8 @@ use super::error::{ModelError, Result, shown};
 const MAX_SIZE: u64 = 1 << 22;
 /// Vocabularies, windows and position tables may be larger.
 const MAX_LENGTH: u64 = 1 << 32;
-pub const MAX_LAYERS: u64 = 2048;
+const MAX_ENTRIES: usize = 4096;
+pub const MAX_LAYERS: u64 = 1024;
 
 /// How a family writes its configs.
 #[derive(Clone, Copy)]
@@ -115,6 +116,16 @@ impl<'a> Config<'a> {
         self.within(key, 1, MAX_LENGTH)
     }
 
+    pub fn layers(&self, key: &'static str) -> Result<u64> {
+        self.within(key, 1, MAX_LAYERS)
+    }
+
+    /// The size under `key` or `otherwise`, which has to divide `whole`.
+    pub fn divisor(&self, key: &'static str, whole: u64, otherwise: u64) -> Result<u64> {
+        let size = Some(self.size_or(key, otherwise)?).filter(|size| whole.is_multiple_of(*size));
+        size.ok_or_else(|| self.invalid(key, &format!("a divisor of {whole}")))
+    }
+
     pub fn optional_length(&self, key: &'static str) -> Result<Option<u64>> {
         self.get(key).map(|_| self.length(key)).transpose()
     }
@@ -140,11 +151,11 @@ impl<'a> Config<'a> {
         self.get(key).map(|value| value.as_str().ok_or_else(|| self.invalid(key, "a string"))).transpose()
     }
 
-    /// A list with at most an entry per layer.
+    /// A list of bounded length.
     pub fn list(&self, key: &'static str) -> Result<Option<&[Value]>> {
         let Some(value) = self.get(key) else { return Ok(None) };
-        let items = value.as_array().filter(|items| items.len() as u64 <= MAX_LAYERS);
-        Ok(Some(items.ok_or_else(|| self.invalid(key, &format!("a list of at most {MAX_LAYERS} entries")))?))
+        let items = value.as_array().filter(|items| items.len() <= MAX_ENTRIES);
+        Ok(Some(items.ok_or_else(|| self.invalid(key, &format!("a list of at most {MAX_ENTRIES} entries")))?))
     }
 
     /// Whether a list of layer numbers names `layer`, if there is such a list.
@@ -160,6 +171,13 @@ impl<'a> Config<'a> {
     pub fn of_layer(&self, key: &'static str, layer: u64) -> Result<Option<&Value>> {
         let Some(items) = self.list(key)? else { return Ok(None) };
         Ok(Some(items.get(layer as usize).ok_or_else(|| self.invalid(key, "a list with an entry for each layer"))?))
+    }
+
+    /// A nested object, read as a config of its own.
+    pub fn section(&self, key: &'static str) -> Result<Option<Config<'_>>> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let values = value.as_object().ok_or_else(|| self.invalid(key, "an object"))?;
+        Ok(Some(Config::new(values, Dialect::PLAIN, format!("{}.", self.name(key)))))
     }
 
     /// The names that have been looked up so far.

@@ -55,7 +55,11 @@ pub fn terms<'a>(blocks: &'a [Block], lora: Option<&'a Lora>) -> impl Iterator<I
         let mut needed = Wire::INPUT.when(input) | Wire::ENCODER_OUTPUT.when(stream[Side::Input as usize]);
         let mut terms = Vec::new();
         for (index, product) in block.products.iter().enumerate() {
-            let tuning = lora.map_or(Tuning::Trained, |lora| lora.tuning(block, product));
+            let tuning = match (lora, &product.matrix) {
+                (None, _) => Tuning::Trained,
+                (Some(lora), Some(matrix)) => lora.tuning(block, matrix),
+                (Some(_), None) => Tuning::Frozen,
+            };
             let term = term(product, tuning, needed);
             let learns = term.backward > 0 || tuning != Tuning::Frozen;
             needed = needed | Wire::product(index).when(learns);
@@ -96,9 +100,9 @@ struct Coefficient {
 }
 
 impl Cost {
-    pub(super) fn new(model: &super::Model, mode: Mode, lora: Option<&Lora>, recompute: Recompute) -> Self {
+    pub(super) fn new(layout: &super::Layout, mode: Mode, lora: Option<&Lora>, recompute: Recompute) -> Self {
         let mut sums = BTreeMap::<Rate, (u128, u128)>::new();
-        for (block, terms) in terms(&model.blocks, lora) {
+        for (block, terms) in terms(&layout.blocks, lora) {
             for term in terms {
                 let again = match recompute {
                     Recompute::None => false,
@@ -115,7 +119,7 @@ impl Cost {
         }
         let coefficient =
             |(rate, (model, recomputed))| Coefficient { rate, model: model as f64, recomputed: recomputed as f64 };
-        Self { coefficients: sums.into_iter().map(coefficient).collect(), fixed_length: model.fixed_length }
+        Self { coefficients: sums.into_iter().map(coefficient).collect(), fixed_length: layout.fixed_length }
     }
 
     /// Additive over spans, except for what depends on a document's length other than by its square (windows, pooled

@@ -57,10 +57,9 @@ pub enum Role {
     Output,
     /// A table that is looked up, not multiplied.
     Embedding,
-    /// A routed expert's projection.
-    Expert,
-    /// A bare parameter, such as most routers.
-    Parameter,
+    /// A bare parameter, as routers and stacked experts are. It lists the modules that it has replaced, where PEFT
+    /// still accepts their names.
+    Parameter(&'static [&'static str]),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,11 +82,15 @@ impl Matrix {
         Self { name: name.to_owned(), inputs, outputs, bias, role: Role::Linear, tied: false, copies: 1, active: 1 }
     }
 
-    fn weights(&self) -> u128 {
+    pub fn embedding(name: &str, entries: u64, width: u64) -> Self {
+        Self { role: Role::Embedding, ..Self::new(name, entries, width, false) }
+    }
+
+    pub fn weights(&self) -> u128 {
         u128::from(self.inputs) * u128::from(self.outputs)
     }
 
-    fn parameters_of_one(&self) -> u128 {
+    pub fn parameters_of_one(&self) -> u128 {
         self.weights() * u128::from(!self.tied) + u128::from(self.outputs) * u128::from(self.bias)
     }
 }
@@ -116,6 +119,8 @@ pub struct Block {
     pub products: Vec<Product>,
     /// Parameters outside its matrices: norms, filters, position tables.
     pub other_parameters: u128,
+    /// Elements of a token's keys and values, which ring attention passes from rank to rank.
+    pub kv_width: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -127,8 +132,23 @@ pub struct Parameters {
 
 impl Block {
     pub fn new(label: impl Into<String>, side: Side) -> Self {
-        let label = label.into();
-        Self { label, side, layer: None, path: String::new(), parallel: false, products: vec![], other_parameters: 0 }
+        Self {
+            label: label.into(),
+            side,
+            layer: None,
+            path: String::new(),
+            parallel: false,
+            products: Vec::new(),
+            other_parameters: 0,
+            kv_width: 0,
+        }
+    }
+
+    /// A block of one matrix.
+    pub fn of(label: &str, side: Side, matrix: Matrix) -> Self {
+        let mut block = Self::new(label, side);
+        block.project(Wire::INPUT, matrix);
+        block
     }
 
     /// Multiplies each token of `from` by a matrix.
@@ -164,10 +184,13 @@ impl Block {
         self
     }
 
+    pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.products.iter().filter_map(|product| product.matrix.as_ref())
+    }
+
     pub fn parameters(&self) -> Parameters {
-        let matrices = self.products.iter().filter_map(|product| product.matrix.as_ref());
         let sum = |copies: fn(&Matrix) -> u64| -> u128 {
-            matrices.clone().map(|matrix| matrix.parameters_of_one() * u128::from(copies(matrix))).sum()
+            self.matrices().map(|matrix| matrix.parameters_of_one() * u128::from(copies(matrix))).sum()
         };
         Parameters {
             total: self.other_parameters + sum(|matrix| matrix.copies),

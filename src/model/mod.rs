@@ -1,30 +1,68 @@
 //! From a model config to FLOPs.
+//!
+//! A family translates a config into blocks, a block lists its products, and [`Cost`] reduces those to coefficients.
 
 mod blocks;
+pub mod comm;
 mod config;
 mod cost;
+mod count;
 mod error;
 mod families;
 mod graph;
 mod lora;
+mod overrides;
 pub mod presets;
 mod rate;
+mod shortcut;
+#[cfg(test)]
+mod tests;
+mod written;
+
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-#[allow(unused_imports)]
 pub use cost::{Cost, Flops, Mode, Recompute};
+pub use count::{Batch, Counts, MAX_SEQ_LEN, Size, StepCount, Tally};
 pub use error::ModelError;
 use error::Result;
-#[allow(unused_imports)]
+pub use families::names as model_types;
+use graph::Block;
+pub use lora::Lora;
 pub use rate::Load;
+pub use shortcut::Shortcut;
+
+/// The key of a config that holds the settings of an adapter on top of the model.
+pub const ADAPTER_KEY: &str = "peft_config";
+/// A hundred times the largest models known.
+const MAX_PARAMETERS: u128 = 1_000_000_000_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Model {
     model_type: String,
-    blocks: Vec<graph::Block>,
+    layout: Layout,
+    adapter: Option<Value>,
+}
+
+/// What a config comes to.
+#[derive(Clone, Debug, Default)]
+struct Layout {
+    blocks: Vec<Block>,
+    outline: Outline,
     fixed_length: Option<u64>,
     uncounted: Vec<String>,
+    assumed: Vec<String>,
+    /// The keys that were consulted.
+    keys: BTreeSet<&'static str>,
+}
+
+/// The dimensions that rules of thumb work from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outline {
+    pub hidden: u64,
+    pub layers: u64,
+    pub vocabulary: u64,
 }
 
 impl Model {
@@ -34,9 +72,25 @@ impl Model {
             return Self::from_value(&presets::config(name)?);
         }
         let values = value.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
-        let model_type = value["model_type"].as_str().ok_or(ModelError::new("`model_type` is missing"))?;
-        let blocks = families::translate(model_type, values)?;
-        Ok(Self { model_type: model_type.to_owned(), blocks, fixed_length: None, uncounted: Vec::new() })
+        let named = value["model_type"].as_str().filter(|name| !name.is_empty());
+        let model_type =
+            named.or(values.contains_key("blocks").then_some(written::MODEL_TYPE)).ok_or(ModelError::new(
+                "`model_type` is missing; name the family there or with `--like FAMILY`, write the model as blocks, or \
+             declare `flops_per_token`",
+            ))?;
+        let layout = match model_type {
+            written::MODEL_TYPE => written::translate(values)?,
+            _ => families::translate(model_type, values)?,
+        };
+        let parameters = Size::of(&layout.blocks, None).parameters;
+        if parameters > MAX_PARAMETERS {
+            return Err(ModelError::new(format!(
+                "the config comes to {:.1e} parameters; check `hidden_size` and the other widths",
+                parameters as f64
+            )));
+        }
+        let adapter = values.get(ADAPTER_KEY).filter(|adapter| !adapter.is_null()).cloned();
+        Ok(Self { model_type: model_type.to_owned(), layout, adapter })
     }
 
     pub fn model_type(&self) -> &str {
@@ -45,12 +99,33 @@ impl Model {
 
     /// What the model has that is not counted, such as a vision tower.
     pub fn uncounted(&self) -> &[String] {
-        &self.uncounted
+        &self.layout.uncounted
+    }
+
+    /// What the config left open, and the family's defaults settled.
+    pub fn assumed(&self) -> &[String] {
+        &self.layout.assumed
+    }
+
+    pub fn outline(&self) -> Outline {
+        self.layout.outline
+    }
+
+    /// The adapter that PEFT's `settings` describe, else the one that came with the config.
+    pub fn lora(&self, settings: Option<&Value>) -> Result<Option<Lora>> {
+        settings.or(self.adapter.as_ref()).map(|settings| Lora::new(settings, &self.layout.blocks)).transpose()
     }
 
     /// `lora` is PEFT's config.
     pub fn cost(&self, mode: Mode, lora: Option<&Value>, recompute: Recompute) -> Result<Cost> {
-        let lora = lora.map(|lora| lora::Lora::new(lora, &self.blocks)).transpose()?;
-        Ok(Cost::new(self, mode, lora.as_ref(), recompute))
+        Ok(Cost::new(&self.layout, mode, self.lora(lora)?.as_ref(), recompute))
+    }
+
+    pub fn size(&self, lora: Option<&Lora>) -> Size {
+        Size::of(&self.layout.blocks, lora)
+    }
+
+    pub fn count(&self, batch: Batch, lora: Option<&Lora>) -> Result<StepCount> {
+        count::count(&self.layout.blocks, lora, batch)
     }
 }

@@ -7,6 +7,10 @@ use crate::model::rate::{Mask, Rate, Side};
 pub enum Qkv {
     Apart(&'static str, &'static str, &'static str),
     Fused(&'static str),
+    /// The keys serve as values too.
+    KeysAsValues(&'static str, &'static str),
+    /// Keys and values come from an earlier layer.
+    QueryOnly(&'static str),
 }
 
 #[derive(Clone, Copy)]
@@ -18,6 +22,14 @@ pub struct AttentionNames {
 impl AttentionNames {
     pub const LLAMA: Self =
         Self { qkv: Qkv::Apart("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), out: "self_attn.o_proj" };
+
+    pub const fn apart(query: &'static str, key: &'static str, value: &'static str, out: &'static str) -> Self {
+        Self { qkv: Qkv::Apart(query, key, value), out }
+    }
+
+    pub const fn fused(qkv: &'static str, out: &'static str) -> Self {
+        Self { qkv: Qkv::Fused(qkv), out }
+    }
 }
 
 /// Where the keys and values come from.
@@ -61,10 +73,53 @@ impl Attention {
                 block.project_at(source_rate, source, matrix(key, kv_width)),
                 block.project_at(source_rate, source, matrix(value, kv_width)),
             ],
+            Qkv::KeysAsValues(query, key) => {
+                let key = block.project(Wire::INPUT, matrix(key, kv_width));
+                [block.project(Wire::INPUT, matrix(query, query_width)), key, key]
+            }
+            Qkv::QueryOnly(query) => [block.project(Wire::INPUT, matrix(query, query_width)), Wire::INPUT, Wire::INPUT],
         };
+        block.kv_width = 2 * kv_width;
         let mixed = attend(&mut block, pairs, qkv, width, width);
         block.project(mixed, Matrix::new(self.names.out, width, self.hidden, self.out_bias));
         block
+    }
+}
+
+/// Multi-head latent attention, in the expanded form in which it is trained.
+pub struct LatentAttention {
+    pub hidden: u64,
+    pub heads: u64,
+    pub query_rank: Option<u64>,
+    pub kv_rank: u64,
+    /// A head's key is a part without positions and a rotary part, which all heads share.
+    pub nope_dim: u64,
+    pub rope_dim: u64,
+    pub value_dim: u64,
+    pub mask: Mask,
+    pub bias: bool,
+}
+
+impl LatentAttention {
+    pub fn block(&self) -> Block {
+        let mut block = Block::new(format!("latent {}", label(self.mask)), Side::Input);
+        let (key_width, value_width) = (self.heads * (self.nope_dim + self.rope_dim), self.heads * self.value_dim);
+        let mut project = |from, name: &str, inputs, outputs, bias| {
+            block.project(from, Matrix::new(&format!("self_attn.{name}"), inputs, outputs, bias))
+        };
+        let query = match self.query_rank {
+            None => project(Wire::INPUT, "q_proj", self.hidden, key_width, false),
+            Some(rank) => {
+                let latent = project(Wire::INPUT, "q_a_proj", self.hidden, rank, self.bias);
+                project(latent, "q_b_proj", rank, key_width, false)
+            }
+        };
+        let latent = project(Wire::INPUT, "kv_a_proj_with_mqa", self.hidden, self.kv_rank + self.rope_dim, self.bias);
+        let kv = project(latent, "kv_b_proj", self.kv_rank, self.heads * self.nope_dim + value_width, false);
+        let mixed = attend(&mut block, Rate::Pairs(Side::Input, self.mask), [query, kv, kv], key_width, value_width);
+        block.project(mixed, Matrix::new("self_attn.o_proj", value_width, self.hidden, self.bias));
+        block.kv_width = key_width + value_width;
+        block.holding(self.query_rank.unwrap_or(0) + self.kv_rank)
     }
 }
 

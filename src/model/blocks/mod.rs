@@ -2,6 +2,8 @@
 
 mod attention;
 mod feed_forward;
+mod recurrent;
 
-pub use attention::{Attention, AttentionNames, Keys, Qkv};
-pub use feed_forward::{Mlp, MlpNames};
+pub use attention::{Attention, AttentionNames, Keys, LatentAttention, Qkv};
+pub use feed_forward::{ExpertNames, Experts, Mlp, MlpNames};
+pub use recurrent::{DeltaNet, Hyena, Mamba2};

@@ -1,0 +1,99 @@
+//! The parts of a layer that most families share.
+
+use super::family::{QkNorm, Reading};
+use super::masks;
+use crate::model::blocks::{Attention, Experts, Keys, Mlp, MlpNames};
+use crate::model::error::Result;
+use crate::model::graph::Block;
+use crate::model::rate::Side;
+
+/// A mixer, then an MLP or experts.
+pub fn standard(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+    let family = reading.family;
+    let mut blocks = vec![(family.mixer)(reading, layer)?];
+    if (family.sparse)(reading, layer)? {
+        blocks.extend(mixture(reading, experts(reading)?.block())?);
+    } else {
+        blocks.push(Block { parallel: reading.switch(family.parallel)?, ..dense_mlp(reading)?.block(Side::Input) });
+    }
+    Ok(blocks)
+}
+
+pub fn attention(reading: &Reading, layer: u64) -> Result<Block> {
+    with_qk_norm(reading, self_attention(reading, layer)?)
+}
+
+pub fn self_attention(reading: &Reading, layer: u64) -> Result<Attention> {
+    attention_over(reading, Keys::Own(masks::of_layer(reading, layer)?))
+}
+
+pub fn attention_over(reading: &Reading, keys: Keys) -> Result<Attention> {
+    let (family, hidden) = (reading.family, reading.hidden);
+    let heads = reading.size("num_attention_heads")?;
+    let head_dim = match reading.optional_size("head_dim")? {
+        Some(head_dim) => head_dim,
+        None => hidden / reading.divisor("num_attention_heads", hidden, heads)?,
+    };
+    Ok(Attention {
+        hidden,
+        heads,
+        kv_heads: reading.divisor("num_key_value_heads", heads, heads)?,
+        head_dim,
+        keys,
+        gated: false,
+        qkv_bias: reading.switch(family.qkv_bias)?,
+        out_bias: reading.switch(family.out_bias)?,
+        names: family.attention,
+    })
+}
+
+pub fn with_qk_norm(reading: &Reading, attention: Attention) -> Result<Block> {
+    let (switch, scales) = match reading.family.qk_norm {
+        QkNorm::Shared(switch) => (switch, 2),
+        QkNorm::EachHead(switch) => (switch, attention.heads + attention.kv_heads),
+    };
+    let scales = if reading.switch(switch)? { scales } else { 0 };
+    Ok(attention.block(Side::Input).holding(scales * attention.head_dim))
+}
+
+pub fn mlp(reading: &Reading, width: u64, names: MlpNames) -> Result<Mlp> {
+    Ok(Mlp { hidden: reading.hidden, width, bias: reading.switch(reading.family.mlp_bias)?, names })
+}
+
+pub fn dense_mlp(reading: &Reading) -> Result<Mlp> {
+    let width = match reading.family.expansion {
+        Some(factor) => reading.size_or("intermediate_size", factor * reading.hidden)?,
+        None => reading.size("intermediate_size")?,
+    };
+    mlp(reading, width, reading.family.mlp)
+}
+
+pub fn experts(reading: &Reading) -> Result<Experts> {
+    experts_of_width(reading, reading.size("moe_intermediate_size")?)
+}
+
+pub fn experts_of_width(reading: &Reading, width: u64) -> Result<Experts> {
+    let experts = reading.size("num_experts")?;
+    Ok(Experts {
+        hidden: reading.hidden,
+        width,
+        experts,
+        active: reading.within("num_experts_per_tok", 1, experts)?,
+        bias: false,
+        router_bias: false,
+        latent: None,
+        names: reading.family.experts,
+    })
+}
+
+/// Routed experts, and beside them the family's shared ones.
+pub fn mixture(reading: &Reading, routed: Block) -> Result<Vec<Block>> {
+    let shared = (reading.family.shared_experts)(reading)?.map(|shared| Block { parallel: true, ..shared });
+    Ok([routed].into_iter().chain(shared).collect())
+}
+
+/// The MLP that every token goes through beside its routed experts, unless it has no width.
+pub fn shared(reading: &Reading, width: u64, names: MlpNames) -> Result<Option<Block>> {
+    let block = Block { label: "shared experts".into(), ..mlp(reading, width, names)?.block(Side::Input) };
+    Ok((width > 0).then_some(block))
+}

@@ -1,0 +1,131 @@
+//! Which layers see how far.
+
+use super::family::Reading;
+use crate::model::error::Result;
+use crate::model::rate::Mask;
+
+pub fn causal(_: &Reading, _: u64) -> Result<Mask> {
+    Ok(Mask::Causal)
+}
+
+pub fn bidirectional(_: &Reading, _: u64) -> Result<Mask> {
+    Ok(Mask::Full)
+}
+
+/// Whether `layer_types` gives the layer the type `special` rather than full attention, if there is such a list.
+pub fn listed_as(reading: &Reading, layer: u64, special: &[&str]) -> Result<Option<bool>> {
+    let Some(entry) = reading.of_layer("layer_types", layer)? else { return Ok(None) };
+    match entry.as_str() {
+        Some("full_attention" | "attention" | "global") => Ok(Some(false)),
+        Some(name) if special.contains(&name) => Ok(Some(true)),
+        _ => Err(reading.invalid("layer_types", &format!("a list of `full_attention` and `{}`", special[0]))),
+    }
+}
+
+/// What `layer_types` says of the layer, or without that list the family's rule.
+pub fn is_special(reading: &Reading, layer: u64, special: &[&str], rule: impl Fn() -> Result<bool>) -> Result<bool> {
+    listed_as(reading, layer, special)?.map_or_else(rule, Ok)
+}
+
+/// Whether the layer is other than the last of a period whose length is under `key`.
+pub fn within_period(reading: &Reading, layer: u64, key: &'static str) -> Result<bool> {
+    Ok(!(layer + 1).is_multiple_of(reading.size(key)?))
+}
+
+fn sliding(reading: &Reading, layer: u64, rule: impl Fn() -> Result<bool>) -> Result<Mask> {
+    let Some(window) = reading.optional_length("sliding_window")? else { return Ok(Mask::Causal) };
+    let slides = is_special(reading, layer, &["sliding_attention", "local"], rule)?;
+    Ok(if slides { Mask::Window(window) } else { Mask::Causal })
+}
+
+/// Some families keep a `sliding_window` that means nothing until it is switched on.
+fn if_switched_on(reading: &Reading, layer: u64, rule: impl Fn() -> Result<bool>) -> Result<Mask> {
+    if reading.flag("use_sliding_window")? { sliding(reading, layer, rule) } else { Ok(Mask::Causal) }
+}
+
+pub fn windows(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || Ok(true))
+}
+
+pub fn periodic_windows(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || within_period(reading, layer, "sliding_window_pattern"))
+}
+
+pub fn late_windows(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || Ok(layer >= reading.count("max_window_layers")?))
+}
+
+pub fn qwen2(reading: &Reading, layer: u64) -> Result<Mask> {
+    if_switched_on(reading, layer, || Ok(layer >= reading.count("max_window_layers")?))
+}
+
+pub fn qwen2_moe(reading: &Reading, layer: u64) -> Result<Mask> {
+    if_switched_on(reading, layer, || Ok(layer.is_multiple_of(2) && layer < reading.count("max_window_layers")?))
+}
+
+pub fn qwen3_moe(reading: &Reading, layer: u64) -> Result<Mask> {
+    if_switched_on(reading, layer, || Ok(true))
+}
+
+pub fn smollm3(reading: &Reading, layer: u64) -> Result<Mask> {
+    if_switched_on(reading, layer, || Ok(!has_rope(reading, layer)?))
+}
+
+pub fn llama4(reading: &Reading, layer: u64) -> Result<Mask> {
+    let Some(size) = reading.optional_length("attention_chunk_size")? else { return Ok(Mask::Causal) };
+    let chunked = is_special(reading, layer, &["chunked_attention"], || has_rope(reading, layer))?;
+    Ok(if chunked { Mask::Chunks(size) } else { Mask::Causal })
+}
+
+/// Despite its name, `no_rope_layers` holds 1 for a layer with rotary positions.
+fn has_rope(reading: &Reading, layer: u64) -> Result<bool> {
+    if reading.is_on("no_rope_layers") {
+        return Ok(reading.of_layer("no_rope_layers", layer)?.is_some_and(|entry| entry != 0));
+    }
+    within_period(reading, layer, "no_rope_layer_interval")
+}
+
+pub fn gemma3(reading: &Reading, layer: u64) -> Result<Mask> {
+    let both_ways = reading.flag("use_bidirectional_attention")?;
+    Ok(match periodic_windows(reading, layer)? {
+        Mask::Window(window) if both_ways => Mask::Band(window / 2),
+        _ if both_ways => Mask::Full,
+        mask => mask,
+    })
+}
+
+pub fn gpt_neo(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || {
+        let alternates = serde_json::json!([[["global", "local"], reading.depth / 2]]);
+        match reading.get("attention_types") {
+            Some(types) if *types != alternates => {
+                Err(reading.invalid("layer_types", "a list of `global` and `local`"))
+            }
+            _ => Ok(layer % 2 == 1),
+        }
+    })
+}
+
+pub fn bert(reading: &Reading, _: u64) -> Result<Mask> {
+    Ok(if reading.flag("is_decoder")? { Mask::Causal } else { Mask::Full })
+}
+
+pub fn modernbert(reading: &Reading, layer: u64) -> Result<Mask> {
+    let between = || Ok(!layer.is_multiple_of(reading.size("global_attn_every_n_layers")?));
+    let local = is_special(reading, layer, &["sliding_attention"], between)?;
+    Ok(if local { Mask::Band(reading.length("local_attention")? / 2) } else { Mask::Full })
+}
+
+/// The family's mask, unless `is_causal` is false, with which transformers lets any decoder look both ways.
+pub fn of_layer(reading: &Reading, layer: u64) -> Result<Mask> {
+    let mask = (reading.family.mask)(reading, layer)?;
+    if reading.flag_or("is_causal", true)? {
+        return Ok(mask);
+    }
+    match mask {
+        Mask::Causal => Ok(Mask::Full),
+        Mask::Window(window) => Ok(Mask::Band(window)),
+        Mask::Chunks(_) => Err(reading.unsupported("is_causal")),
+        Mask::Full | Mask::Band(_) => Ok(mask),
+    }
+}

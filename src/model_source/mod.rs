@@ -1,0 +1,104 @@
+//! Finds the model that a user names on the command line. A rank's request never comes here.
+
+mod hub;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use crate::json::without_non_finite;
+use crate::model::{ADAPTER_KEY, presets};
+use crate::text::{Printable, closest, shortened};
+
+const CONFIG: &str = "config.json";
+const ADAPTER_CONFIG: &str = "adapter_config.json";
+const MAX_BYTES: u64 = 4 << 20;
+
+/// A file, a folder, a preset or a Hub id, as the value that `Model::from_value` takes.
+pub fn load(spec: &str) -> Result<Value> {
+    let Some(path) = locate(spec)? else { return Ok(spec.into()) };
+    let value = read(&path)?;
+    if value.get("peft_type").is_none() && !path.ends_with(ADAPTER_CONFIG) {
+        return Ok(value);
+    }
+    let mut config =
+        base_of(&value, &path).with_context(|| format!("cannot find the base of the adapter {}", shown(&path)))?;
+    config[ADAPTER_KEY] = value;
+    Ok(config)
+}
+
+/// The file that `spec` stands for, or none for a preset. A path that exists comes first, as in transformers.
+fn locate(spec: &str) -> Result<Option<PathBuf>> {
+    let path = Path::new(spec);
+    let in_folder = [ADAPTER_CONFIG, CONFIG].iter().map(|name| path.join(name)).find(|file| file.is_file());
+    if path.is_dir() && in_folder.is_some() {
+        return Ok(in_folder);
+    }
+    if path.exists() && !path.is_dir() {
+        return Ok(Some(path.into()));
+    }
+    if presets::config(spec).is_ok() {
+        return Ok(None);
+    }
+    ensure!(!path.is_dir(), "the folder {} has no {CONFIG} or {ADAPTER_CONFIG}", shown(path));
+    let presets = presets::names();
+    let hint = match closest(spec, presets.iter().map(String::as_str)) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "`mfud flops --list` shows them".into(),
+    };
+    let problem = format!("`{}` is not a file, a folder or a preset ({hint})", shown(path));
+    // A mistyped path is not sent to the Hub.
+    let is_local = spec.ends_with(".json") || path.parent().is_some_and(Path::is_dir);
+    match hub::Id::parse(spec).filter(|_| !is_local) {
+        Some(id) => id.fetch_first(&[CONFIG, ADAPTER_CONFIG]).map(Some).context(problem),
+        None => bail!(problem),
+    }
+}
+
+/// The config beside the adapter's, else that of the model that it names.
+fn base_of(adapter: &Value, path: &Path) -> Result<Value> {
+    let beside = path.with_file_name(CONFIG);
+    if beside.is_file() && beside != path {
+        return read(&beside);
+    }
+    let name = adapter["base_model_name_or_path"].as_str().filter(|name| !name.is_empty());
+    let name =
+        name.with_context(|| format!("`base_model_name_or_path` is not set; put the base's {CONFIG} beside it"))?;
+    let Some(base) = locate(name)? else { return Ok(presets::config(name)?) };
+    let base = if base.ends_with(ADAPTER_CONFIG) { base.with_file_name(CONFIG) } else { base };
+    read(&base)
+}
+
+fn read(path: &Path) -> Result<Value> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", shown(path)))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "{} is over 4 MiB; give the model's {CONFIG}, not its weights",
+        shown(path)
+    );
+    let value: Value = serde_json::from_slice(&without_non_finite(decode(&bytes).as_bytes()))
+        .with_context(|| format!("{} is not JSON", shown(path)))?;
+    ensure!(value.is_object(), "{} must hold a JSON object, such as a model's {CONFIG}", shown(path));
+    Ok(value)
+}
+
+/// Windows editors and shells begin a file with a byte-order mark, and some write UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
+fn shown(path: &Path) -> String {
+    Printable(&shortened(&path.to_string_lossy(), 300)).to_string()
+}

@@ -1,0 +1,1 @@
+"""Counts FLOPs by running transformers models, as the independent source of the expected values."""

@@ -1,0 +1,232 @@
+"""The small configs on which each family is counted.
+
+A family needs one line in FAMILIES. Its dimensions are drawn from a seed, for the keys that its config class has.
+Every boolean of that class is flipped, every head of the family is built, and LoRA is applied, without being listed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+from dataclasses import dataclass, field
+
+import transformers
+
+
+@dataclass
+class Family:
+    #: Changes to the drawn dimensions, in every case.
+    base: dict = field(default_factory=dict)
+    #: Further cases, for what is not a boolean.
+    variants: list = field(default_factory=list)
+    #: For a multimodal model: the family of its text model, and a small vision tower.
+    text: str | None = None
+    vision: dict | None = None
+
+
+def family(*variants, **base):
+    return Family(base, list(variants))
+
+
+WINDOW = {"sliding_window": 7}
+NO_WINDOW = {"sliding_window": None}
+LISTED = {"layer_types": ["full_attention", "sliding_attention"] * 2 + ["sliding_attention"], **WINDOW}
+SWITCHED = {"use_sliding_window": True, "max_window_layers": 3}
+QWEN_SPARSE = ({"decoder_sparse_step": 2}, {"mlp_only_layers": [0, 3]})
+DELTA = ({"full_attention_interval": 2}, {"layer_types": ["full_attention"] + ["linear_attention"] * 4})
+DEEPSEEK = ({"first_k_dense_replace": 0}, {"n_shared_experts": 3})
+LATENT = {"num_attention_heads": 4, "num_key_value_heads": 4, "hidden_size": 52}
+FULL_QUERY = {"q_lora_rank": None}
+MIXED = ["linear_attention", "full_attention", "linear_attention", "linear_attention", "full_attention"]
+ROTARY = {"n_embd": 96, "n_head": 8, "rotary_dim": 4}
+ENCODER_DECODER = ({"feed_forward_proj": "relu"}, {"feed_forward_proj": "gated-silu"}, {"num_decoder_layers": 2})
+SECTIONS = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 2, 2]}}
+QWEN_VL = {"hidden_size": 72, "num_attention_heads": 6, **SECTIONS}
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+QWEN_TOWER = {"depth": 1, "hidden_size": 16, "embed_dim": 16, "num_heads": 2, "intermediate_size": 16}
+
+FAMILIES = {
+    "apertus": family(),
+    "arcee": family(),
+    "bamba": family({"attn_layer_indices": None}, attn_layer_indices=[1, 4]),
+    "bart": family(),
+    "bert": family(),
+    "biogpt": family(),
+    "bitnet": family(),
+    "bloom": family(),
+    "camembert": family(),
+    "codegen": family({"n_inner": None}, **ROTARY),
+    "cohere": family(),
+    "cohere2": family(LISTED, {"sliding_window_pattern": 2}),
+    "deepseek_v2": family(*DEEPSEEK, FULL_QUERY, **LATENT),
+    "deepseek_v3": family(*DEEPSEEK, FULL_QUERY, **LATENT),
+    "distilbert": family(),
+    "dots1": family(*DEEPSEEK, LISTED, {"max_window_layers": 2}),
+    "electra": family({"embedding_size": 72, "hidden_size": 72}),
+    "ernie4_5": family(),
+    "ernie4_5_moe": family(
+        {"moe_layer_interval": 2}, {"moe_layer_start_index": 0, "moe_layer_end_index": 2}, {"moe_num_shared_experts": 0}
+    ),
+    "esm": family({"position_embedding_type": "rotary"}),
+    "esmc": family(),
+    "eurobert": family(),
+    "exaone4": family(LISTED, {"sliding_window_pattern": 2}),
+    "falcon": family({"new_decoder_architecture": True, "num_kv_heads": 2}, {"ffn_hidden_size": None}),
+    "flex_olmo": family(),
+    "gemma": family(),
+    "gemma2": family(LISTED),
+    "gemma3_text": family({"sliding_window_pattern": 2}, {"use_bidirectional_attention": True, "sliding_window": 8}),
+    "gemma4_text": family(
+        {"num_kv_shared_layers": 1, "use_double_wide_mlp": True, "layer_types": ["full_attention"] * 7},
+        {"num_kv_shared_layers": 2, "num_hidden_layers": 8},
+        {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        {"hidden_size_per_layer_input": 0},
+        {"use_bidirectional_attention": "vision"},
+        num_hidden_layers=7,
+        global_head_dim=16,
+    ),
+    "glm": family(),
+    "glm4": family(),
+    "glm4_moe": family(*DEEPSEEK),
+    "glm4_moe_lite": family(FULL_QUERY, {"mlp_layer_types": ["sparse", "dense"] * 2 + ["dense"]}, **LATENT),
+    "gpt2": family({"n_inner": None}),
+    "gpt_bigcode": family({"n_inner": None}),
+    "gpt_neo": family({"intermediate_size": None}, attention_types=[[["global", "local"], 2]], num_layers=4),
+    "gpt_neox": family(),
+    "gpt_oss": family(LISTED),
+    "gptj": family({"n_inner": None}, **ROTARY),
+    "granite": family(),
+    "granitemoe": family(),
+    "granitemoehybrid": family({"num_local_experts": 0}, layer_types=MIXED),
+    "granitemoeshared": family({"shared_intermediate_size": 0}),
+    "helium": family(hidden_size=72, head_dim=12),
+    "hunyuan_v1_dense": family(head_dim=12),
+    "lfm2": family({"block_ffn_dim_multiplier": 1.5}, {"full_attn_idxs": None}, full_attn_idxs=[1, 4]),
+    "llama": family(),
+    "llama4_text": family({"interleave_moe_layer_step": 2}, {"moe_layers": [3]}, {"no_rope_layer_interval": 2}),
+    "mamba2": family(hidden_size=48, num_heads=6, head_dim=16),
+    "minicpm3": family(FULL_QUERY, {"v_head_dim": None}, **LATENT),
+    "minimax_m2": family(),
+    "ministral": family(LISTED, head_dim=12),
+    "ministral3": family(NO_WINDOW),
+    "mistral": family(NO_WINDOW, {"sliding_window": 64}),
+    "mixtral": family(NO_WINDOW),
+    "modernbert": family(LISTED, {"global_attn_every_n_layers": 2}),
+    "mpt": family(),
+    "mt5": family(*ENCODER_DECODER),
+    "nemotron": family(),
+    "nemotron_h": family({"moe_latent_size": 21}, hybrid_override_pattern="M*-EM"),
+    "olmo": family(),
+    "olmo2": family(),
+    "olmo3": family(LISTED),
+    "olmoe": family(),
+    "opt": family({"word_embed_proj_dim": 21}),
+    "phi": family(),
+    "phi3": family(NO_WINDOW),
+    "phimoe": family(NO_WINDOW, num_experts_per_tok=2),
+    "qwen2": family(SWITCHED, {**SWITCHED, **LISTED}),
+    "qwen2_moe": family(SWITCHED, *QWEN_SPARSE),
+    "qwen3": family(SWITCHED),
+    "qwen3_5_moe_text": family(*DELTA),
+    "qwen3_5_text": family(*DELTA),
+    "qwen3_moe": family(*QWEN_SPARSE),
+    "qwen3_next": family(*DELTA, *QWEN_SPARSE),
+    "roberta": family(),
+    "seed_oss": family(),
+    "smollm3": family({"use_sliding_window": True, "no_rope_layer_interval": 2}),
+    "stablelm": family(),
+    "starcoder2": family(NO_WINDOW),
+    "t5": family(*ENCODER_DECODER),
+    "umt5": family(*ENCODER_DECODER),
+    "vaultgemma": family(LISTED),
+    "vit": family({"pooler_output_size": 9, "architectures": ["ViTModel"]}, {"num_labels": 11}),
+    "xglm": family(),
+    "xlm-roberta": family(),
+    "gemma3": Family(text="gemma3_text", vision=TOWER),
+    "gemma4": Family({"num_hidden_layers": 7, "global_head_dim": 16}, text="gemma4_text", vision=TOWER),
+    "llama4": Family(text="llama4_text", vision={**TOWER, "projector_input_dim": 8, "projector_output_dim": 8}),
+    "llava": Family(text="llama", vision={**TOWER, "model_type": "clip_vision_model"}),
+    "mistral3": Family(text="mistral", vision={**TOWER, "model_type": "pixtral"}),
+    "qwen2_vl": Family(QWEN_VL, [SWITCHED], "qwen2_vl_text", QWEN_TOWER),
+    "qwen2_5_vl": Family(QWEN_VL, [SWITCHED], "qwen2_5_vl_text", QWEN_TOWER),
+    "qwen3_vl": Family({"head_dim": 12, **SECTIONS}, [], "qwen3_vl_text", QWEN_TOWER),
+    "qwen3_vl_moe": Family(QWEN_VL, list(QWEN_SPARSE), "qwen3_vl_moe_text", QWEN_TOWER),
+    "qwen3_5": Family(text="qwen3_5_text", vision=QWEN_TOWER),
+    "qwen3_5_moe": Family(text="qwen3_5_moe_text", vision=QWEN_TOWER),
+}
+
+
+def main_dimensions(draw):
+    """What a config must state, under each name that transformers has for it."""
+    values = {
+        "hidden_size n_embd d_model dim": 6 * draw.choice([8, 16]),
+        "num_hidden_layers n_layer n_layers num_layers encoder_layers": 5,
+        "decoder_layers": 2,
+        "num_attention_heads n_head n_heads num_heads attention_heads encoder_attention_heads": 6,
+        "intermediate_size n_inner ffn_dim d_ff hidden_dim encoder_ffn_dim ffn_hidden_size": draw.randrange(71, 99, 2),
+        "intermediate_size_mlp decoder_ffn_dim": draw.randrange(101, 121, 2),
+        "vocab_size": draw.randrange(131, 199, 2),
+        "num_experts num_local_experts n_routed_experts moe_num_experts": draw.choice([5, 7]),
+        "num_experts_per_tok moe_k top_k_experts": 3,
+        "moe_intermediate_size": draw.randrange(17, 29, 2),
+        "shared_expert_intermediate_size moe_shared_expert_intermediate_size": draw.randrange(31, 39, 2),
+        "image_size": 20,
+        "patch_size": 4,
+    }
+    return {name: value for names, value in values.items() for name in names.split()}
+
+
+def other_dimensions(draw):
+    """What a config may leave to its class."""
+    values = {
+        "num_key_value_heads decoder_attention_heads": draw.choice([2, 3]),
+        "d_kv": 13,
+        "sliding_window window_size attention_chunk_size local_attention": draw.choice([5, 7, 9]),
+        "max_position_embeddings n_positions max_seq_len": 41,
+        "embedding_size hidden_size_per_layer_input q_lora_rank": 19,
+        "kv_lora_rank shared_intermediate_size block_multiple_of": 11,
+        "qk_nope_head_dim linear_key_head_dim mamba_head_dim": 7,
+        "qk_rope_head_dim": 4,
+        "v_head_dim linear_value_head_dim": 9,
+        "state_size ssm_state_size mamba_d_state": 5,
+        "n_groups mamba_n_groups linear_num_key_heads n_shared_experts": 2,
+        "mamba_num_heads mamba_n_heads linear_num_value_heads": 6,
+        "conv_kernel mamba_d_conv linear_conv_kernel_dim": 3,
+        "chunk_size mamba_chunk_size": 8,
+        "n_group topk_group first_k_dense_replace": 1,
+        "vocab_size_per_layer_input": 211,
+        "pad_token_id": 1,
+    }
+    return {name: value for names, value in values.items() for name in names.split()}
+
+
+def class_defaults(model_type):
+    fields = dataclasses.fields(transformers.CONFIG_MAPPING[model_type])
+    common = {each.name for each in dataclasses.fields(transformers.PreTrainedConfig)}
+    return {each.name: each.default for each in fields if each.name not in common}
+
+
+def small_config(model_type, changes):
+    draw, known = random.Random(model_type), class_defaults(model_type)
+    drawn = {**main_dimensions(draw), **other_dimensions(draw)}
+    if known.get("head_dim"):
+        drawn["head_dim"] = draw.choice([12, 20])
+    return {"model_type": model_type, **{key: drawn[key] for key in drawn if key in known}, **changes}
+
+
+def default_config(model_type, changes):
+    """The class's own size in four layers, with only the main dimensions stated."""
+    small, known = small_config(model_type, changes), class_defaults(model_type)
+    main = {key: known[key] or small[key] for key in main_dimensions(random.Random(0)) if key in known}
+    layers = {key: 4 for key in main if key.endswith(("layer", "layers"))}
+    shape = {key: changes[key] for key in ("hybrid_override_pattern", "attention_types") if key in changes}
+    return {"model_type": model_type, **main, **layers, **shape}
+
+
+def switches(model_type):
+    """Each boolean of the config class the other way, and the settings that transformers reads in any class."""
+    fields = dataclasses.fields(transformers.CONFIG_MAPPING[model_type])
+    known = class_defaults(model_type)
+    booleans = [each.name for each in fields if each.name in known and str(each.type).count("bool")]
+    flipped = [{name: not known[name]} for name in booleans if name != "use_cache"]
+    return [*flipped, {"head_dim": 24}, {"num_key_value_heads": 1}, {"is_causal": False}]
