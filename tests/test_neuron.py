@@ -75,7 +75,7 @@ def test_each_capture_adds_up_as_its_json_says(replay, path):
     assert scrape.get("mfud_source_up", source="neuron") == 1
     if path.name.startswith("trn1"):
         assert set(by_core(scrape, "memory_total_bytes").values()) == {16 * GIB}
-        assert {series.labels["name"] for series in scrape.all("mfud_device_info")} == {"Trainium1 core"}
+        assert {series.labels["device_name"] for series in scrape.all("mfud_device_info")} == {"Trainium1 core"}
         assert not scrape.all("mfud_device_ofu_ratio"), "these have no FLOP rate, or one over a few milliseconds"
 
     labels = {value for series in scrape.samples for value in series.labels.values()}

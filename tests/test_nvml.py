@@ -44,7 +44,7 @@ def test_eight_h100s_give_every_figure_in_base_units(sample):
 
     assert scrape.get("mfud_source_up", source="nvml") == 1
     assert [scrape.get("mfud_device_temperature_celsius", device=i) for i in range(8)] == [61] * 3 + [80] + [61] * 4
-    assert third("info", name="NVIDIA H100 80GB HBM3", vendor="nvidia", driver="580.178.04") == 1
+    assert third("info", device_name="NVIDIA H100 80GB HBM3", vendor="nvidia", driver="580.178.04") == 1
     expected = {
         "up": 1,
         "utilization_ratio": 0.99,

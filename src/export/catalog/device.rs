@@ -10,7 +10,7 @@ pub const METRICS: &[Metric] = &[
     Metric {
         name: "mfud_device_info",
         help: "What a GPU or logical NeuronCore is. Always 1.",
-        read: Read::Series(&["device", "uuid", "name", "vendor", "driver"], |status, series| {
+        read: Read::Series(&["device", "uuid", "device_name", "vendor", "driver"], |status, series| {
             for (index, uuid, device) in devices(status) {
                 let driver = device.driver.as_deref().unwrap_or_default();
                 series.add(&[&index, uuid, &device.name, device.vendor, driver], 1.0);
