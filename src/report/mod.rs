@@ -1,1 +1,3 @@
 //! Summaries of finished runs.
+
+pub mod text;
