@@ -13,7 +13,7 @@ pub use layers::Flags;
 
 use crate::peak::CustomDevice;
 use crate::protocol::limits;
-use crate::{export, hardware, ingest, journal, ledger, model_source};
+use crate::{export, hardware, ingest, journal, launch, ledger, model_source};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9638";
 
@@ -71,6 +71,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub wandb: export::wandb::Options,
+
+    #[command(flatten)]
+    pub launch: launch::Options,
 }
 
 /// The settings in force, from all their layers.
