@@ -175,7 +175,10 @@ def test_closing_inside_a_pause_books_it(recorder, clock):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"tokens": -1}, {"tokens": float("nan")}, {"tokens": "8"}, {"batch": object()}, {"tokens": 1, "part": "x"}],
+    [
+        *({"tokens": tokens} for tokens in (None, -1, float("nan"), "8")),
+        *({"tokens": 1, **more} for more in ({"batch": "text"}, {"part": "undeclared"}, {"slot": 2})),
+    ],
     ids=str,
 )
 def test_a_bad_count_is_left_out_with_one_warning(recorder, said, arguments):

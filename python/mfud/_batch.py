@@ -17,6 +17,7 @@ _INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel
 _MASK_KEYS = ("attention_mask",)
 _POSITION_KEYS = ("position_ids", "positions")
 _BOUNDARY_KEYS = ("cu_seq_lens_q", "cu_seqlens_q", "cu_seqlens")
+_COUNTS = {"tokens", "slots", "length_squares", "decoder_tokens", "flops"}
 _IGNORED_LABEL = -100
 
 
@@ -31,6 +32,8 @@ class Layout(NamedTuple):
 
 def terms(batch: Any, given: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
     """The counts of `batch`, if any, under those that the caller has `given`: numbers, or tensors on a GPU."""
+    if unknown := given.keys() - _COUNTS:
+        raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(_COUNTS))}")
     merged = {} if batch is None else count(batch, layout)
     if given["tokens"] is not None:
         merged.pop("length_squares", None)  # they belong to another number of tokens

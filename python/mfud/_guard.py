@@ -22,6 +22,10 @@ def warn_once(message: str) -> None:
         _log.warning("mfud: %s", "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message))
 
 
+def warn_of(action: str, error: Exception) -> None:
+    warn_once(f"{action} failed, and training goes on: {error!r}")
+
+
 def guarded(procedure: Procedure) -> Procedure:
     """Turns whatever `procedure` raises into a warning."""
 
@@ -30,6 +34,6 @@ def guarded(procedure: Procedure) -> Procedure:
         try:
             procedure(*args, **kwargs)
         except Exception as error:
-            warn_once(f"{wrapper.__name__.strip('_')} failed, and training goes on: {error!r}")
+            warn_of(wrapper.__name__.strip("_"), error)
 
     return cast(Procedure, wrapper)

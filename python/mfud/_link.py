@@ -43,6 +43,10 @@ class Link:
         self._partial_reply = b""
         self._ended = False
 
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
     def send(self, report: bytes) -> None:
         if self._socket:
             self._write(report)
@@ -133,7 +137,7 @@ class Link:
             *lines, rest = (self._partial_reply + chunk).split(b"\n")
             self._partial_reply = rest[:_READ_BYTES]
             for line in lines:
-                if b'"window"' in line and b'"error"' not in line:
+                if line.startswith(b'{"type":"window"'):
                     self.windows.append(line)
                 else:
                     self._take_reply(line)

@@ -13,7 +13,7 @@ from time import monotonic, sleep
 from typing import Any, Callable, TypeVar
 
 from mfud import _batch, _cuda, _device, _hello, _job, _model, _wandb
-from mfud._guard import guarded, warn_once
+from mfud._guard import guarded, warn_of, warn_once
 from mfud._link import Link, parse
 from mfud._pauses import Pauses
 from mfud._totals import Totals
@@ -21,9 +21,9 @@ from mfud._totals import Totals
 Batch = TypeVar("Batch")
 
 _REPORT_SECONDS = 1.0
-_READ_SECONDS = 0.25
+_READ_SECONDS = 0.5
 _READ_REPORTS = 32
-_CLOSING_SECONDS = 1.0
+_CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
 open_trackers: list[Tracker] = []
 """This process's trackers that are enabled and not yet closed."""
@@ -112,32 +112,21 @@ class Tracker:
         self._began = self._ended = monotonic()
         self._report(link)
 
-    def add(
-        self,
-        batch: Any = None,
-        *,
-        tokens: Any = None,
-        slots: Any = None,
-        length_squares: Any = None,
-        decoder_tokens: Any = None,
-        flops: float | None = None,
-        part: str | None = None,
-    ) -> None:
+    def add(self, batch: Any = None, tokens: Any = None, **counts: Any) -> None:
         """Counts one micro-batch: a tensor, a dict of tensors, or plain numbers, which win over the batch's own.
 
-        With `part`, the counts go to that one of the tracker's `parts`. Inside a pause nothing is counted.
+        Beside `tokens`, the numbers are `slots`, `length_squares`, `decoder_tokens` and `flops`. With `part=`, they go
+        to that one of the tracker's `parts`. Inside a pause nothing is counted.
         """
         if not self._counting:
             return
-        alone = batch is slots is length_squares is decoder_tokens is flops is None and part is None
-        if alone and type(tokens) is int and tokens >= 0:
+        if batch is None and not counts and type(tokens) is int and tokens >= 0:
             self._tokens += tokens
         elif not _compiling():
-            given = {"tokens": tokens, "slots": slots, "length_squares": length_squares}
-            self._add(batch, {**given, "decoder_tokens": decoder_tokens, "flops": flops}, part)
+            self._add(batch, tokens=tokens, **counts)
 
     @guarded
-    def _add(self, batch: Any, given: dict[str, Any], part: str | None) -> None:
+    def _add(self, batch: Any, part: str | None = None, **given: Any) -> None:
         if part is not None and part not in self._hello.get("parts", {}):
             raise ValueError(f"{part!r} is not among the tracker's parts")
         terms = _batch.terms(batch, given, self._layout)
@@ -154,26 +143,26 @@ class Tracker:
         self._done_tokens = self._tokens
         self._ended = now = monotonic()
         if self._step >= self._due_step or now >= self._due_time or self._attentive:
-            self._after_step()
+            try:  # `guarded` would take as long as several whole steps
+                self._after_step(now)
+            except Exception as error:
+                warn_of("step", error)
 
-    @guarded
-    def _after_step(self) -> None:
+    def _after_step(self, now: float) -> None:
         link = self._link
-        if link is None:
-            return
-        if self._unsettled:
-            self._settle_device(link)
+        assert link, "nothing falls due in a tracker that is off"
         if self._attentive:
+            if self._unsettled:
+                self._settle_device(link)
             self._totals.end_step()
-        # Inside a pause, the report at its end will tell of this step.
-        if (self._step >= self._due_step or self._ended >= self._due_time) and self._counting:
-            self._report(link)
-        else:
             link.flush()
-        self._catch_up()
-        if self._listeners or self._unread_reports >= _READ_REPORTS or self._ended >= self._read_at + _READ_SECONDS:
+        # Inside a pause, the report at its end will tell of this step.
+        if (self._step >= self._due_step or now >= self._due_time) and self._counting:
+            self._report(link)
+        waiting = self._attentive and self._catch_up()
+        if self._listeners or self._unread_reports >= _READ_REPORTS or now >= self._read_at + _READ_SECONDS:
             self._receive(link)
-        self._attentive = bool(self._listeners or link.backlog or self._totals.waiting)
+        self._attentive = self._link is not None and bool(waiting or self._listeners or link.backlog)
 
     def iterate(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yields the same batches, and times the wait for each."""
@@ -298,14 +287,22 @@ class Tracker:
             while self._pauses.current:
                 self._end_pause()
             self._report(link)
-            # Training is over, so a moment spent on the last counts from the device costs it nothing.
-            deadline = monotonic() + _CLOSING_SECONDS
-            while self._catch_up() and monotonic() < deadline:
-                sleep(0.001)
+            # Training is over, so a moment spent on the device's last counts, or the last window, costs it nothing.
+            for _ in range(_CLOSING_POLLS):
+                if not (self._catch_up() or (finished and self._awaits_window(link))):
+                    break
+                sleep(_CLOSING_POLL_SECONDS)
         finally:
             link.close(say_bye=finished)
             self._stop()
         self._receive(link)
+
+    def _awaits_window(self, link: Link) -> bool:
+        """Whether a listener has yet to hear of the last whole window."""
+        last = self._step - self._step % self._log_every
+        if not (self._listeners and self._hello["replies"] and link.connected and last > self._warm_step):
+            return False
+        return bool((self.latest or {}).get("step", 0) < last)
 
     def _stop(self) -> None:
         if self._link:
