@@ -171,6 +171,23 @@ def test_config_lora_and_recomputation_are_found_through_wrappers(recorder):
     assert not {"model", "lora"} & recorder.hello(holder, flops_per_token=1e9).keys()
 
 
+def test_a_child_of_any_name_is_the_model_only_if_it_is_what_is_trained(recorder):
+    tuned = peft.get_peft_model(llama(), peft.LoraConfig(r=4, target_modules=["q_proj"]))
+    hello = recorder.hello(torch.nn.ModuleDict({"backbone": tuned, "head": torch.nn.Linear(16, 2)}))
+    assert (hello["model"]["model_type"], hello["lora"]["r"]) == ("llama", 4)
+    encoder = llama().requires_grad_(False)
+    assert "model" not in recorder.hello(torch.nn.ModuleDict({"encoder": encoder, "unet": torch.nn.Linear(2, 2)}))
+
+
+def test_frozen_weights_that_are_charged_in_full_get_a_warning(recorder, said):
+    model = llama()
+    model.model.layers.requires_grad_(False)
+    recorder.hello(model, mode="forward")
+    assert said() == []
+    recorder.hello(model)
+    assert "mfud.measure" in said()[0]
+
+
 def test_a_module_without_a_config_leaves_the_model_to_the_daemon(recorder, said):
     assert "model" not in recorder.hello(torch.nn.Linear(2, 2))
     assert said() == []

@@ -12,9 +12,10 @@ from typing import Any
 from mfud._guard import warn_once
 from mfud._measure import Measurement
 
-# Where torch.compile, DDP, FSDP, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
-_WRAPPED = ("_orig_mod", "module", "base_model", "model")
+# Where torch.compile, DDP, FSDP, Fabric, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
+_WRAPPED = ("_orig_mod", "module", "_fsdp_wrapped_module", "_forward_module", "base_model", "model")
 _MOST_WRAPPERS = 8
+_NEARLY_ALL = 0.9
 _MOST_CONFIG_BYTES = 4 << 20
 
 
@@ -75,10 +76,7 @@ def _load(name: str | os.PathLike[str]) -> Any:
 
 def _describe_module(model: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    # Wrappers forward attributes, and DeepSpeed's has a `config` of its own, so look for the real owner.
-    owners = (layer for layer in (*layers(model), *model.children()) if "config" in vars(layer))
-    owner = next((layer for layer in owners if _model_type(layer.config)), None)
-    if owner is not None:
+    if (owner := _config_owner(model)) is not None:
         fields["model"] = config = as_dict(owner.config)
         # The class decides which head there is, and a config that was never saved does not name it.
         library = (cls.__name__ for cls in type(owner).__mro__ if cls.__module__.startswith("transformers.models."))
@@ -88,21 +86,50 @@ def _describe_module(model: Any) -> dict[str, Any]:
         flags = ("is_activation_checkpointing", "is_gradient_checkpointing")
         if next((getattr(owner, flag) for flag in flags if hasattr(type(owner), flag)), False):
             fields["recompute"] = "full"
-    if lora := _lora(model):
-        fields["lora"] = lora
+        if lora := _lora(owner):
+            fields["lora"] = lora
     if (tp := _tensor_parallel_size(model)) > 1:
         fields["parallel"] = {"tp": tp}
     return fields
 
 
-def _model_type(config: Any) -> Any:
-    return config.get("model_type") if isinstance(config, Mapping) else getattr(config, "model_type", None)
+def _config_owner(model: Any) -> Any:
+    for layer in layers(model):
+        if _has_config(layer):
+            return layer
+    # Under any other name, a child must be what is trained, and not, say, the frozen text encoder of an image model.
+    for child in layer.children():
+        owner = next(filter(_has_config, layers(child)), None)
+        trained, whole = _size(child, trained=True), _size(layer, trained=True)
+        is_nearly_all = trained >= _NEARLY_ALL * whole or (trained and _size(child) >= _NEARLY_ALL * _size(layer))
+        if owner is not None and is_nearly_all:
+            return owner
+    return None
+
+
+def _has_config(module: Any) -> bool:
+    """Wrappers forward attributes, and DeepSpeed's has a `config` of its own that describes no model."""
+    config = vars(module).get("config")
+    return bool(config.get("model_type") if isinstance(config, Mapping) else getattr(config, "model_type", None))
+
+
+def _size(module: Any, trained: bool = False) -> int:
+    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad or not trained)
+
+
+def warn_if_frozen(model: Any) -> None:
+    """For a model that is charged in full: its config does not tell that some weights get no gradient."""
+    owner = _config_owner(model) if is_module(model) else None
+    if owner is not None and _size(owner, trained=True) < _NEARLY_ALL * _size(owner):
+        warn_once(
+            "part of the model is frozen, which its config does not tell, so MFU will read high. "
+            'Give the Tracker mfud.measure(model, batch), or mode="forward" if nothing is trained.'
+        )
 
 
 def _lora(model: Any) -> dict[str, Any] | None:
     """PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost."""
-    configs = (config for layer in layers(model) for config in getattr(layer, "peft_config", {}).values())
-    return next(map(as_dict, configs), None)
+    return next(map(as_dict, getattr(model, "peft_config", {}).values()), None)
 
 
 def _tensor_parallel_size(model: Any) -> int:
