@@ -63,3 +63,9 @@ def test_a_device_of_the_config_file_serves_the_commands_and_the_daemon(tmp_path
 
     config.write_text('[[peaks]]\nname = "Acme X1"\npeak_tflops = { bf16 = 800e12 }\n')
     assert "peak_tflops.bf16" in mfud("devices", "--config", config, check=False).stderr
+
+
+def test_the_list_does_not_wait_for_a_hung_driver(tmp_path):
+    nvml = Nvml(tmp_path)
+    nvml.hang("nvmlInit_v2")
+    assert "Detected here: none" in mfud("devices", env=nvml.env, timeout=60).stdout

@@ -88,7 +88,7 @@ def test_what_a_gpu_lacks_is_no_failure(doctor, tmp_path, model, check, advice):
 
 def test_neuron_cores_and_a_disk(doctor, tmp_path):
     monitor = NeuronMonitor(tmp_path, neuron_report("trn2-lnc2"))
-    env = {**Nvml(tmp_path, installed=False).env, "NEURON_COMPILE_CACHE_URL": str(tmp_path)}
+    env = {"NEURON_COMPILE_CACHE_URL": str(tmp_path)}
     status, found = doctor("--neuron-monitor", monitor.program, env=env)
     assert status == 0
     assert found["devices"]["found"] == "4 x Trainium2 core LNC=2"

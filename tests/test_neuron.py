@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from support.hardware import GIB, NEURON_DATA, NeuronMonitor, neuron_captures, neuron_report
+from support.hardware import GIB, NEURON_DATA, NeuronMonitor, Nvml, neuron_captures, neuron_report
 from support.process import eventually
 from support.prometheus import promtool
 
@@ -19,7 +19,8 @@ from support.prometheus import promtool
 def replay(serve, tmp_path):
     def start(*reports, **options):
         monitor = NeuronMonitor(tmp_path, *reports, **options)
-        return monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "500ms")
+        no_gpus = Nvml(tmp_path, installed=False).env
+        return monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "500ms", env=no_gpus)
 
     return start
 
@@ -212,11 +213,12 @@ def test_a_monitor_that_dies_is_restarted_ever_more_slowly_and_counters_go_on(re
 
 def test_a_monitor_that_hangs_or_prints_only_garbage_is_replaced(serve, tmp_path):
     report = neuron_report("inf2-2026")
+    no_gpus = Nvml(tmp_path, installed=False).env
     started = []
     for name in ("hang", "garbage"):
         (tmp_path / name).mkdir()
         monitor = NeuronMonitor(tmp_path / name, report, wrapped=True)
-        started.append((monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "1s")))
+        started.append((monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "1s", env=no_gpus)))
         started[-1][1].until("mfud_device_utilization_ratio")
     started[0][0].play(mode="hang")
     started[1][0].play(b"not json\n")

@@ -1,6 +1,7 @@
 """What mfud reads from NVIDIA GPUs. The library is a double; nvml-wrapper and the daemon are real."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -190,17 +191,16 @@ def test_without_a_driver_ranks_are_served_and_a_late_one_is_found(sample):
     nvml, daemon = sample(installed=False)
     daemon.rank().steady(range(11))
     scrape = daemon.until("mfud_mfu_ratio")
-    if not hardware.has_real_driver():
-        assert scrape.get("mfud_source_up", source="nvml") == 0
-        assert not device_metrics(scrape)
-        daemon.until("mfud_source_absent", 1, source="nvml")
+    assert scrape.get("mfud_source_up", source="nvml") == 0
+    assert not device_metrics(scrape)
+    daemon.until("mfud_source_absent", int(not Path("/dev/nvidiactl").exists()), source="nvml")
 
-        nvml.fail(hardware.DRIVER_NOT_LOADED)
-        nvml.install()
-        daemon.until_logged("cannot reach the NVIDIA kernel driver")
-        assert daemon.scrape().get("mfud_source_absent", source="nvml") == 0
-        nvml.fail(None)
-        assert daemon.until("mfud_source_up", 1, source="nvml").get("mfud_device_power_watts") == 690
+    nvml.fail(hardware.DRIVER_NOT_LOADED)
+    nvml.install()
+    daemon.until_logged("cannot reach the NVIDIA kernel driver")
+    assert daemon.scrape().get("mfud_source_absent", source="nvml") == 0
+    nvml.fail(None)
+    assert daemon.until("mfud_source_up", 1, source="nvml").get("mfud_device_power_watts") == 690
 
 
 def test_a_hung_call_withdraws_the_readings_and_delays_nothing(sample):

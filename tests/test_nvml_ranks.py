@@ -1,5 +1,6 @@
 """Ranks joined to the GPUs of the NVML double: their peaks, and the counters' figures beside their MFU."""
 
+import itertools
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ from pytest import approx
 
 from support import hardware
 from support.hardware import A100, H100, MIB, Nvml, gpu_uuid
-from support.process import ROOT
+from support.process import ROOT, eventually
 
 H100_PEAK = 989.4e12
 
@@ -126,3 +127,26 @@ def test_the_client_finds_its_gpu_and_so_its_peak(node):
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
     daemon.until("mfud_rank_info", device=1, uuid=gpu_uuid(1))
     daemon.until("mfud_run_info", device_name="NVIDIA H100 NVL")
+
+
+def test_a_drop_under_thermal_slowdown_is_blamed_on_that_gpus_rank(node):
+    nvml, daemon = node()
+    ranks = [daemon.rank(rank=gpu, world_size=2, device={"uuid": gpu_uuid(gpu)}) for gpu in range(2)]
+    steps, clock = itertools.count(0, 10), 0.0
+
+    def window(seconds):
+        nonlocal clock
+        step = next(steps)
+        clock += seconds
+        for rank in ranks:
+            rank.report(step, clock, step * 8000)
+        time.sleep(0.2)
+        return daemon.scrape()
+
+    eventually(lambda: window(10).get("mfud_mfu_baseline_ratio"))
+    assert not daemon.scrape().sum("mfud_regression"), "both GPUs have been at the power cap all along"
+    nvml.set(1, reasons=hardware.HW_THERMAL, clock=760)
+    daemon.until("mfud_device_clock_hertz", 760e6)
+    eventually(lambda: window(20).sum("mfud_regression"))
+    assert daemon.scrape().get("mfud_regression", cause="throttling", rank=1) == 1
+    daemon.until_logged("down from 1,525")

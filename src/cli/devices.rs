@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use crate::config;
 use crate::hardware::{self, Reading, Samplers};
 use crate::peak::{Device, PeakTable, Precision};
 use crate::text::Printable;
+use crate::{config, daemon};
 
 /// Show the known peak FLOP/s by device and precision, and the devices of this node
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (detected, devices) => overview(devices, detected.as_deref().unwrap_or_default()),
     };
     println!("{text}");
-    Ok(ExitCode::SUCCESS)
+    daemon::exit(0)
 }
 
 #[derive(Serialize)]

@@ -14,7 +14,7 @@ pub enum Problem {
 
     #[error("there is no NVIDIA driver here")]
     NoDriver,
-    #[error("the NVIDIA kernel driver is loaded, but libnvidia-ml.so.1 is not on the library path")]
+    #[error("the NVIDIA kernel driver is loaded, but the library path has no usable libnvidia-ml.so.1")]
     NoLibrary,
     #[error("libnvidia-ml.so.1 cannot reach the NVIDIA kernel driver")]
     DriverNotLoaded,

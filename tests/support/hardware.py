@@ -1,6 +1,5 @@
 """Doubles of NVML and neuron-monitor (tests/doubles/), and the levers that tests pull on them."""
 
-import ctypes.util
 import functools
 import importlib.metadata
 import json
@@ -81,6 +80,8 @@ class Nvml:
         self._without = without
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_DOUBLE_STATE": str(self._folder / "nvml-state")}
         self.set(**model, gpus=gpus)
+        # The loader gives up at an empty file, and so never goes on to a real driver.
+        (self._folder / "libnvidia-ml.so.1").touch()
         if installed:
             self.install()
 
@@ -148,8 +149,3 @@ def neuron_captures():
     """Real captures, which are not ours to ship: those in the folder that MFUD_TEST_NEURON_CAPTURES names, if any."""
     folder = os.environ.get("MFUD_TEST_NEURON_CAPTURES")
     return sorted(Path(folder).glob("trn1*.jsonl")) if folder else []
-
-
-def has_real_driver():
-    """Whether this machine has a libnvidia-ml.so.1 of its own, which a process finds when no double is installed."""
-    return ctypes.util.find_library("nvidia-ml") is not None
