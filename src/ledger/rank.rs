@@ -113,6 +113,8 @@ impl Rank {
         self.counters = mem::take(&mut earlier.counters);
         if earlier.is_resumed_by(&self.hello) {
             self.attempt = earlier.attempt;
+            self.book_restart(now - self.attempt.rhythm.heard);
+            self.attempt.rhythm.heard = now;
             if let Some(totals) = &mut self.attempt.totals {
                 totals.keep_parts(|name| self.pricing.has_part(name));
             }

@@ -93,11 +93,15 @@ impl Detector {
     pub(super) fn observe(&mut self, window: &Window, expected: Option<f64>) -> Option<Regression> {
         let past_first_window = std::mem::replace(&mut self.past_first_window, true);
         let mfu = window.figures.mfu.filter(|_| past_first_window && !window.implausible)?;
-        let observation = Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) };
+        self.judge(Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) }, expected)
+    }
+
+    fn judge(&mut self, observation: Observation, expected: Option<f64>) -> Option<Regression> {
+        let step = observation.step;
         let Some(level) = self.baseline(expected) else {
             // A regression is open here only after a change of workload, and lasts until its new baseline is known.
             self.learn(&observation);
-            return self.baseline.level().and_then(|_| self.end(window.step));
+            return self.baseline.level().and_then(|_| self.end(step));
         };
         self.recent.push_back(observation);
         if self.recent.len() > EVIDENCE
@@ -112,7 +116,7 @@ impl Detector {
         let drops: Vec<f64> = self.recent.iter().map(|observation| 1.0 - observation.mfu / level).collect();
         let threshold = self.baseline.threshold();
         if self.open().is_some() {
-            return median(drops).filter(|drop| *drop < threshold / 2.0).and_then(|_| self.end(window.step));
+            return median(drops).filter(|drop| *drop < threshold / 2.0).and_then(|_| self.end(step));
         }
         let low = (threshold / 2.0).max(baseline::SMALLEST_DROP);
         let nearly_all_low = drops.iter().filter(|drop| **drop > low).count() >= EVIDENCE - 1;

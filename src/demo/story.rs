@@ -1,0 +1,93 @@
+//! What happens to the simulated job, step by step. The story takes about a minute, and then repeats.
+
+use crate::protocol::Report;
+
+pub const RANKS: usize = 8;
+pub const SEQ_LEN: f64 = 2048.0;
+pub const LOG_EVERY: u64 = 3;
+/// One sequence of Llama 3.1 8B on an H100, at an MFU of about 41%.
+const STEP_SECONDS: f64 = 0.235;
+const WARMUP_SECONDS: f64 = 1.0;
+const NOISE: f64 = 0.012;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scene {
+    Healthy,
+    SlowLoader { rank: usize },
+    Straggler { rank: usize },
+    Padding,
+}
+
+/// Each scene, for how many steps, and the pause that follows it.
+const STORY: [(Scene, u64, Option<&str>); 7] = [
+    (Scene::Healthy, 54, Some("eval")),
+    (Scene::SlowLoader { rank: 3 }, 24, None),
+    (Scene::Healthy, 30, Some("checkpoint")),
+    (Scene::Straggler { rank: 5 }, 24, None),
+    (Scene::Healthy, 30, None),
+    (Scene::Padding, 24, None),
+    (Scene::Healthy, 24, None),
+];
+const PAUSE_SECONDS: f64 = 2.0;
+
+/// The running totals of every rank.
+pub struct Job {
+    pub reports: [Report; RANKS],
+    random: fastrand::Rng,
+}
+
+impl Job {
+    pub fn new() -> Job {
+        Job { reports: Default::default(), random: fastrand::Rng::with_seed(0) }
+    }
+
+    /// Lives through the pause that has begun, or else through one step. Returns how many seconds that takes.
+    pub fn advance(&mut self) -> f64 {
+        let seconds = if self.reports[0].pause.is_some() { self.pause() } else { self.step() };
+        self.reports.iter_mut().for_each(|report| report.t += seconds);
+        seconds
+    }
+
+    fn pause(&mut self) -> f64 {
+        for report in &mut self.reports {
+            if let Some(name) = report.pause.take() {
+                *report.paused.entry(name).or_default() += PAUSE_SECONDS;
+            }
+        }
+        PAUSE_SECONDS
+    }
+
+    fn step(&mut self) -> f64 {
+        let step = self.reports[0].step;
+        let (scene, pause) = scene_at(step);
+        let mut slowest: f64 = 0.0;
+        for (rank, report) in self.reports.iter_mut().enumerate() {
+            let slowness = if scene == (Scene::Straggler { rank }) { 1.2 } else { 1.0 };
+            let compute = STEP_SECONDS * slowness * (1.0 + NOISE * (2.0 * self.random.f64() - 1.0));
+            let wait = STEP_SECONDS * if scene == (Scene::SlowLoader { rank }) { 0.32 } else { 0.01 };
+            let tokens = if scene == Scene::Padding { SEQ_LEN * 0.75 } else { SEQ_LEN };
+            let add = |total: &mut Option<f64>, amount: f64| *total.get_or_insert_default() += amount;
+            add(&mut report.tokens, tokens);
+            add(&mut report.slots, SEQ_LEN);
+            add(&mut report.length_squares, tokens * tokens);
+            add(&mut report.data_wait, wait);
+            add(&mut report.forward, compute / 3.0);
+            report.step += 1;
+            report.pause = pause.map(String::from);
+            slowest = slowest.max(compute + wait);
+        }
+        if step == 0 { WARMUP_SECONDS } else { slowest }
+    }
+}
+
+/// The scene of the step after `done` steps, and the pause that follows that step.
+fn scene_at(done: u64) -> (Scene, Option<&'static str>) {
+    let mut left = done % STORY.iter().map(|(_, steps, _)| steps).sum::<u64>();
+    for (scene, steps, pause) in STORY {
+        if left < steps {
+            return (scene, pause.filter(|_| left + 1 == steps));
+        }
+        left -= steps;
+    }
+    (Scene::Healthy, None)
+}
