@@ -2,9 +2,10 @@
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_unstable_by(f64::total_cmp);
-    let last = values.len().checked_sub(1)?;
-    Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
+    let count = Some(values.len()).filter(|count| *count > 0)?;
+    let (lower, &mut middle, _) = values.select_nth_unstable_by(count / 2, f64::total_cmp);
+    let other = lower.iter().copied().reduce(f64::max).filter(|_| count.is_multiple_of(2));
+    Some(other.map_or(middle, |other| other.midpoint(middle)))
 }
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {

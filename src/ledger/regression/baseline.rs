@@ -10,10 +10,8 @@ pub const WINDOWS_NEEDED: usize = 10;
 /// Healthy windows after which the level no longer follows them down, so that it cannot absorb a slow slide.
 const WINDOWS_TO_SETTLE: usize = 100;
 const WINDOWS_KEPT: usize = 300;
-/// A settled level rises when this many windows in a row are clearly better.
-const WINDOWS_TO_RISE: usize = 30;
-/// A settled baseline is estimated again only this often: it hardly moves, and sorting is most of a window's cost.
-const ESTIMATE_EVERY: usize = 10;
+/// A settled baseline is looked at again after this many windows, and rises if they were clearly better.
+const WINDOWS_TO_REVIEW: usize = 30;
 /// No smaller drop is called a regression, however quiet the run.
 pub const SMALLEST_DROP: f64 = 0.03;
 /// Standard errors of the mean of [`EVIDENCE`] windows that a drop must exceed.
@@ -35,9 +33,7 @@ impl Baseline {
 
     /// The relative drop that noise does not explain.
     pub fn threshold(&self) -> f64 {
-        // An estimate of the noise from few windows may be far too low.
-        let caution = 1.0 + 10.0 / self.healthy.len().max(1) as f64;
-        (SIGNIFICANCE * caution * self.error).max(SMALLEST_DROP)
+        threshold(self.error, self.healthy.len())
     }
 
     pub fn learn(&mut self, mfu: f64) {
@@ -48,7 +44,7 @@ impl Baseline {
         self.seen += 1;
         if (WINDOWS_NEEDED..=WINDOWS_TO_SETTLE).contains(&self.seen) {
             self.level = median(self.healthy.iter().copied());
-        } else if self.seen > WINDOWS_TO_SETTLE && self.seen.is_multiple_of(ESTIMATE_EVERY) {
+        } else if self.seen > WINDOWS_TO_SETTLE && (self.seen - WINDOWS_TO_SETTLE).is_multiple_of(WINDOWS_TO_REVIEW) {
             self.rise_if_better();
         } else {
             return;
@@ -57,12 +53,22 @@ impl Baseline {
     }
 
     fn rise_if_better(&mut self) {
-        let first = self.healthy.len().saturating_sub(WINDOWS_TO_RISE);
-        let recent = median(self.healthy.range(first..).copied());
-        if recent > self.level.map(|level| level * (1.0 + self.threshold() / 2.0)) {
-            self.level = recent;
+        let healthy = self.healthy.make_contiguous();
+        let recent = &healthy[healthy.len() - WINDOWS_TO_REVIEW..];
+        // Over the older windows too, the rise itself would look like noise.
+        let margin = threshold(standard_error(recent).unwrap_or(0.0), recent.len()) / 2.0;
+        let bar = self.level.map(|level| level * (1.0 + margin));
+        if recent.chunks(WINDOWS_TO_REVIEW / 3).all(|third| median(third.iter().copied()) > bar) {
+            self.level = median(recent.iter().copied());
+            self.healthy.drain(..self.healthy.len() - WINDOWS_TO_REVIEW);
         }
     }
+}
+
+fn threshold(error: f64, windows: usize) -> f64 {
+    // An estimate of the noise from few windows may be far too low.
+    let caution = 1.0 + 10.0 / windows.max(1) as f64;
+    (SIGNIFICANCE * caution * error).max(SMALLEST_DROP)
 }
 
 /// The relative standard error of the mean of [`EVIDENCE`] windows in a row.
