@@ -32,7 +32,10 @@ def test_accumulation_changes_nothing_at_the_same_token_rate(daemon, accumulatio
     """bionemo-recipes#1548, pytorch-lightning#19461: 4 does not divide the logging interval."""
     rank = daemon.rank(replies=True)
     rank.steady(range(21), tokens_per_step=2000 * accumulation, seconds_per_step=0.25 * accumulation)
-    assert [(reply["step"], reply["mfu"]) for reply in (rank.reply(), rank.reply())] == [(10, approx(0.4)), (20, approx(0.4))]
+    assert [(reply["step"], reply["mfu"]) for reply in (rank.reply(), rank.reply())] == [
+        (10, approx(0.4)),
+        (20, approx(0.4)),
+    ]
 
 
 def test_a_slowdown_is_not_hidden_in_the_average_and_shows_only_when_its_window_closes(daemon):
@@ -66,7 +69,9 @@ def test_every_split_of_eight_devices_gives_the_same_mfu(daemon, tp, pp, cp, sco
     assert scrape.sum("mfud_tokens_total") == approx(640_000 / (pp if silent_stages else 1))
 
 
-@pytest.mark.parametrize(("scope", "tp", "tokens"), [("replica", 2, 32_000), ("replica", 8, 64_000), ("job", 1, 64_000)])
+@pytest.mark.parametrize(
+    ("scope", "tp", "tokens"), [("replica", 2, 32_000), ("replica", 8, 64_000), ("job", 1, 64_000)]
+)
 def test_a_rank_may_drive_several_devices(daemon, scope, tp, tokens):
     hello = {"parallel": {"tp": tp}, "token_scope": scope, "device": {"peak_tflops": 1000, "count": 4}}
     assert job(daemon, [hello] * 2, lambda _: tokens).get("mfud_mfu_ratio") == approx(0.4)

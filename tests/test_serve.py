@@ -54,7 +54,11 @@ def test_promtool_accepts_the_metrics_and_names_stay_text(daemon):
 
 
 def test_many_ranks_of_many_runs_report_at_once(daemon):
-    ranks = {(run, rank): daemon.rank(run=f"run{run}", rank=rank, world_size=16) for run in range(1, 21) for rank in range(16)}
+    ranks = {
+        (run, rank): daemon.rank(run=f"run{run}", rank=rank, world_size=16)
+        for run in range(1, 21)
+        for rank in range(16)
+    }
     eventually(lambda: len(daemon.scrape().all("mfud_rank_info")) == len(ranks))
     for step in (0, 1, 10, 20):
         for (run, _), rank in ranks.items():
@@ -161,7 +165,9 @@ def test_the_demo_shows_a_simulated_job_of_eight_ranks(serve):
     # The first MFU is due within five seconds on the job's own clock, however loaded this machine is.
     first = next(line for line in demo.log.splitlines() if "MFU" in line)
     assert "step 3," in first
-    assert scrape.get("mfud_time_seconds_total", rank=0, phase="warmup") + 2 * scrape.get("mfud_step_duration_seconds") < 5
+    assert (
+        scrape.get("mfud_time_seconds_total", rank=0, phase="warmup") + 2 * scrape.get("mfud_step_duration_seconds") < 5
+    )
     assert demo.stop() == 0
     assert "finished" in demo.log
 

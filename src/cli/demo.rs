@@ -18,7 +18,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.flags.load()?;
     // A socket of its own keeps the demo apart from a real daemon on the same machine.
-    let folder = tempfile::Builder::new().prefix("mfud-demo-").tempdir_in("/tmp").context("cannot make a folder in /tmp")?;
+    let folder =
+        tempfile::Builder::new().prefix("mfud-demo-").tempdir_in("/tmp").context("cannot make a folder in /tmp")?;
     config.options.socket.get_or_insert_with(|| folder.path().join("mfud.sock"));
     daemon::block_on(async {
         let mut signals = StopSignals::listen()?;

@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 use crate::config::{Config, Flags};
 use crate::ledger::Input;
 use crate::protocol::limits;
-use crate::{ingest, web};
+use crate::{ingest, launch, web};
 
 const TICK: Duration = Duration::from_millis(500);
 /// Together well under the five seconds in which the daemon promises to end.
@@ -48,6 +48,8 @@ impl Daemon {
         allow_enough_files();
         let hub = Hub::default();
         let settings = Input::Settings(Box::new(config.ledger_settings()?));
+        // Before the socket, whose presence tells a trainer that the client is in place.
+        launch::start(&options.launch)?;
         let socket = ingest::Socket::bind(options.socket.as_deref(), options.socket_mode).await?;
         let listener = web::bind(options.listen).await?;
         let (path, address) = (socket.path().to_owned(), listener.local_addr()?);

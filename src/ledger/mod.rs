@@ -177,13 +177,16 @@ impl Ledger {
         self.runs.into_iter().map(|(name, run)| (name, run.detector))
     }
 
-    /// Remembers a run of an earlier daemon by its baseline alone.
+    /// Takes over the baseline of a run from an earlier daemon, unless this one has learnt something of its own.
     pub fn restore(&mut self, name: Arc<str>, detector: Detector) {
-        self.runs.entry(name.clone()).or_insert_with(|| {
-            let mut run = Run::new(name);
-            (run.detector, run.ended) = (detector, Some(f64::NEG_INFINITY));
+        let run = self.runs.entry(name).or_insert_with_key(|name| {
+            let mut run = Run::new(name.clone());
+            run.ended = Some(f64::NEG_INFINITY);
             run
         });
+        if run.detector.baseline(None).is_none() && run.detector.regressions().next().is_none() {
+            run.detector = detector;
+        }
         self.forget_oldest();
     }
 

@@ -121,7 +121,10 @@ fn parts_are_fed_the_main_batch_unless_they_have_totals() {
 fn reported_flops_are_never_divided_and_need_no_tokens() {
     let bench = after(json!({"flops_per_token": null, "parallel": {"tp": 4}}), json!({"flops": 4e15}));
     assert_near(bench.run().mfu, 0.4);
-    assert_eq!((bench.run().info.flops_source, bench.window().figures.tokens_per_second_per_device), ("reported", None));
+    assert_eq!(
+        (bench.run().info.flops_source, bench.window().figures.tokens_per_second_per_device),
+        ("reported", None)
+    );
 }
 
 #[test]
@@ -200,7 +203,8 @@ fn the_breakdown_shares_out_the_peak_over_wall_clock_time() {
 
 #[test]
 fn a_wait_that_the_device_worked_through_takes_only_what_is_left() {
-    let breakdown = after(json!({}), json!({"tokens": 80_000, "data_wait": 9})).window().figures.breakdown.clone().unwrap();
+    let breakdown =
+        after(json!({}), json!({"tokens": 80_000, "data_wait": 9})).window().figures.breakdown.clone().unwrap();
     assert_near(breakdown.data_wait, 0.6);
     assert_near(breakdown.remainder, 0.0);
 }

@@ -4,7 +4,13 @@ const H100: &str = "NVIDIA H100 NVL";
 const A100: &str = "NVIDIA A100-SXM4-80GB";
 
 fn gpu(index: u32, name: &str) -> DeviceSample {
-    DeviceSample { index, uuid: Some(format!("GPU-{index}")), name: name.into(), interval: 1.0, ..DeviceSample::default() }
+    DeviceSample {
+        index,
+        uuid: Some(format!("GPU-{index}")),
+        name: name.into(),
+        interval: 1.0,
+        ..DeviceSample::default()
+    }
 }
 
 fn peak(node: &[&str], daemon_tflops: Option<f64>, device: Value) -> Option<(f64, &'static str)> {
@@ -88,8 +94,11 @@ fn idle_counters_of_a_pause_stay_out_of_the_window() {
 #[test]
 fn cores_are_joined_by_index_and_sharing_is_flagged() {
     let mut bench = Bench::default();
-    bench.handle(Input::Devices((0..4).map(|core| DeviceSample { uuid: None, ..gpu(core, "core") }).collect())).unwrap();
-    for (rank, device) in [json!({"index": 0, "count": 2}), json!({"index": 1}), json!({"index": 2})].iter().enumerate() {
+    bench
+        .handle(Input::Devices((0..4).map(|core| DeviceSample { uuid: None, ..gpu(core, "core") }).collect()))
+        .unwrap();
+    for (rank, device) in [json!({"index": 0, "count": 2}), json!({"index": 1}), json!({"index": 2})].iter().enumerate()
+    {
         bench.start(json!({"rank": rank, "world_size": 3, "device": device}));
     }
     assert_eq!([0, 1, 2].map(|rank| bench.rank(rank).shares_device), [true, true, false]);

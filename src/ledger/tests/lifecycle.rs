@@ -1,7 +1,8 @@
 use super::*;
 
 fn dismissed(bench: &Bench) -> Vec<ConnectionId> {
-    let connection = |event: &Event| if let Event::Dismissed { connection, .. } = event { Some(*connection) } else { None };
+    let connection =
+        |event: &Event| if let Event::Dismissed { connection, .. } = event { Some(*connection) } else { None };
     bench.events.iter().filter_map(connection).collect()
 }
 
@@ -55,7 +56,10 @@ fn ranks_beyond_a_smaller_world_are_retired_and_keep_their_counters() {
     let only = bench.start(json!({"first_step": 10}));
     bench.report(only, 20, 10.0, json!({"tokens": 80_000}));
     assert_eq!(dismissed(&bench), [ranks[2]]);
-    assert_eq!([1, 2].map(|rank| (bench.rank(rank).state, bench.rank(rank).tokens)), [(RankState::Retired, 80_000.0); 2]);
+    assert_eq!(
+        [1, 2].map(|rank| (bench.rank(rank).state, bench.rank(rank).tokens)),
+        [(RankState::Retired, 80_000.0); 2]
+    );
     assert_eq!((bench.window_steps(), bench.run().info.world_size), (vec![10, 20], 1));
     bench.bye(only);
     assert!(matches!(bench.events.last(), Some(Event::Ended { finished: true, .. })));

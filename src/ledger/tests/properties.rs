@@ -54,7 +54,8 @@ fn attempt(random: &mut Rng) -> Attempt {
 
 fn counters(rank: &RankView) -> Vec<f64> {
     let (wait, forward) = (rank.data_wait_seconds.unwrap_or(0.0), rank.forward_seconds.unwrap_or(0.0));
-    let counts = [rank.model_flops, rank.peak_flops, rank.tokens, rank.steps as f64, rank.redone_steps as f64, wait, forward];
+    let counts =
+        [rank.model_flops, rank.peak_flops, rank.tokens, rank.steps as f64, rank.redone_steps as f64, wait, forward];
     counts.into_iter().chain(rank.seconds.iter().map(|(_, seconds)| seconds)).collect()
 }
 
@@ -101,10 +102,15 @@ fn through_restarts_counters_never_fall_and_phases_add_up_to_all_time() {
                 assert_near(bench.rank(0).seconds.sum(), bench.now);
                 before = now;
             }
-            if random.bool() { bench.bye(rank) } else { bench.disconnect(rank) }
+            if random.bool() {
+                bench.bye(rank)
+            } else {
+                bench.disconnect(rank)
+            }
             bench.wait(random.f64() * 200.0);
         }
-        let breakdowns = bench.windows().into_iter().map(|window| window.figures.clone()).chain([bench.run().total.figures]);
+        let breakdowns =
+            bench.windows().into_iter().map(|window| window.figures.clone()).chain([bench.run().total.figures]);
         for breakdown in breakdowns.map(|figures| figures.breakdown.unwrap()) {
             assert_near(breakdown.shares().map(|(_, _, share)| share).sum::<f64>(), 1.0);
         }

@@ -68,7 +68,10 @@ impl Job {
                 let Step { tokens, slots, length, wait, forward, .. } = step_of(rank);
                 // The last stage also has the output head.
                 let forward = if rank < 2 { forward } else { forward * 1.5 };
-                totals.iter_mut().zip([tokens, slots, tokens * length, wait, forward]).for_each(|(sum, more)| *sum += more);
+                totals
+                    .iter_mut()
+                    .zip([tokens, slots, tokens * length, wait, forward])
+                    .for_each(|(sum, more)| *sum += more);
                 let [tokens, slots, squares, wait, forward] = *totals;
                 let totals = json!({"tokens": tokens, "slots": slots, "length_squares": squares, "data_wait": wait, "forward": forward, "paused": {"eval": self.eval}});
                 self.bench.report(self.connections[rank], self.step, self.t, totals);
@@ -106,7 +109,10 @@ fn each_cause_is_told_from_the_others() {
     assert_eq!(blame(regression_of(1.25, only(1, Step { forward: 0.375, ..HEALTHY }))), (Cause::Straggler, Some(1)));
     let throttled = Step { forward: 0.375, clock: 1.28e9, ..HEALTHY };
     assert_eq!(blame(regression_of(1.25, only(1, throttled))), (Cause::Throttling, Some(1)));
-    assert_eq!(blame(regression_of(1.0, |_| Step { tokens: 6000.0, length: 1500.0, ..HEALTHY })), (Cause::Padding, None));
+    assert_eq!(
+        blame(regression_of(1.0, |_| Step { tokens: 6000.0, length: 1500.0, ..HEALTHY })),
+        (Cause::Padding, None)
+    );
     assert_eq!(blame(regression_of(1.25, |_| Step { length: 500.0, ..HEALTHY })), (Cause::WorkloadChange, None));
     assert_eq!(blame(regression_of(1.25, |_| Step { forward: 0.375, ..HEALTHY })), (Cause::Unknown, None));
 }

@@ -39,7 +39,13 @@ impl Run {
 
 #[track_caller]
 fn holds(claim: &str, noise: f64, correlation: f64, trial: impl Fn(&mut Run) -> bool) {
-    let run = |seed| Run { detector: Detector::default(), random: StdRng::seed_from_u64(seed), noise, correlation, deviation: 0.0 };
+    let run = |seed| Run {
+        detector: Detector::default(),
+        random: StdRng::seed_from_u64(seed),
+        noise,
+        correlation,
+        deviation: 0.0,
+    };
     let held = (0..SEEDS).filter(|&seed| trial(&mut run(seed))).count();
     println!("{held} of {SEEDS} seeds: noise {noise}, correlation {correlation}: {claim}");
     assert!(held as u64 * 100 >= 95 * SEEDS);
