@@ -57,7 +57,7 @@ def render(result: dict[str, Any]) -> str:
     lines = [f"{result['world_size']} ranks on {result['backend']}, {result['buffer_bytes'] / 1e6:.4g} MB a buffer"]
     for name, row in result["operations"].items():
         lines.append(f"  {name:<15} {row['seconds'] * 1e3:>10.3f} ms {row['bytes_per_second'] / 1e9:>9.4g} GB/s")
-    advice = "For `mfud comm`, take all_reduce for DDP, all_gather for FSDP and point_to_point for ring attention."
+    advice = "For `mfud comm --bandwidth`: all_reduce for DDP, all_gather for FSDP, point_to_point for ring attention."
     return "\n".join([*lines, advice])
 
 

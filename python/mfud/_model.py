@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mfud._guard import warn_once
+from mfud._guard import guarded, warn_once
 from mfud._measure import Measurement
 
 # Where torch.compile, DDP, FSDP, Fabric, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
@@ -117,6 +117,7 @@ def _size(module: Any, trained: bool = False) -> int:
     return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad or not trained)
 
 
+@guarded
 def warn_if_frozen(model: Any) -> None:
     """For a model that is charged in full: its config does not tell that some weights get no gradient."""
     owner = _config_owner(model) if is_module(model) else None
