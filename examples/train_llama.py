@@ -4,12 +4,15 @@ mfud serve &
 torchrun --standalone --nproc-per-node 2 examples/train_llama.py
 """
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import json
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -26,7 +29,7 @@ HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 MICRO_BATCH_SIZE, SEQ_LEN = 2, 128
 
 
-def batches(count, seed):
+def batches(count: int, seed: int) -> Iterator[dict[str, torch.Tensor]]:
     """Micro-batches of random documents, padded to one length."""
     generator = torch.Generator().manual_seed(seed)
     for _ in range(count):
@@ -35,7 +38,7 @@ def batches(count, seed):
         yield {"input_ids": ids, "attention_mask": real.long(), "labels": ids.masked_fill(~real, -100)}
 
 
-def build(device, fsdp):
+def build(device: torch.device, fsdp: bool) -> torch.nn.Module:
     torch.manual_seed(0)
     model = LlamaForCausalLM(LlamaConfig(**SHAPE, **HEADS, use_cache=False)).to(device)
     if not fsdp:
@@ -46,25 +49,29 @@ def build(device, fsdp):
     return model
 
 
-def loss_of(model, batch, device):
+def loss_of(model: torch.nn.Module, batch: dict[str, torch.Tensor], device: torch.device) -> torch.Tensor:
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
         return model(**{name: tensor.to(device) for name, tensor in batch.items()}).loss
 
 
-def evaluate(model, device):
+def evaluate(model: torch.nn.Module, device: torch.device) -> float:
     with torch.no_grad():
-        return sum(loss_of(model, batch, device).item() for batch in batches(4, seed=10**6)) / 4
+        return sum(float(loss_of(model, batch, device)) for batch in batches(4, seed=10**6)) / 4
 
 
-def save(model, folder):
+def save(model: torch.nn.Module, folder: Path) -> None:
     weights = get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
     if distributed.get_rank() == 0:
         torch.save(weights, folder / "checkpoint.pt")
 
 
-def train(options, device, folder):
+def say(text: str) -> None:
+    if distributed.get_rank() == 0:
+        print(text, flush=True)
+
+
+def train(options: argparse.Namespace, device: torch.device, folder: Path) -> None:
     rank = distributed.get_rank()
-    say = print if rank == 0 else lambda _: None
     model = build(device, options.fsdp)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 
@@ -113,7 +120,7 @@ def train(options, device, folder):
     (folder / f"rank{rank}.json").write_text(json.dumps(record))
 
 
-def parse(arguments=None):
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--grad-accum", type=int, default=4)
@@ -126,7 +133,7 @@ def parse(arguments=None):
     return parser.parse_args(arguments)
 
 
-def main():
+def main() -> None:
     options = parse()
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if options.cuda else torch.device("cpu")
     if options.cuda:
