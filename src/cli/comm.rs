@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::flops::choice::{ModelFlags, length, size};
-use super::flops::display::{print, scaled, table};
+use super::flops::display::{scaled, table};
 use crate::model::Size;
 use crate::model::comm::{Layout, Strategy, Transfer};
 use crate::text::grouped;
@@ -141,7 +141,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         strategies: names.iter().map(plan).collect::<Result<_>>()?,
         uncounted,
     };
-    print(&if args.json { serde_json::to_string_pretty(&answer)? } else { answer.text() })
+    println!("{}", if args.json { serde_json::to_string_pretty(&answer)? } else { answer.text() });
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Args {

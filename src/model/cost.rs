@@ -50,9 +50,12 @@ pub fn terms<'a>(blocks: &'a [Block], lora: Option<&'a Lora>) -> impl Iterator<I
     let trains_all = lora.is_none();
     // Whether each side's residual stream needs a gradient by now, and whether the last block's input did.
     let (mut stream, mut last_input) = ([trains_all; 2], trains_all);
+    let mut aside = false;
     blocks.iter().map(move |block| {
         let input = if block.parallel { last_input } else { stream[block.side as usize] };
-        let mut needed = Wire::INPUT.when(input) | Wire::ENCODER_OUTPUT.when(stream[Side::Input as usize]);
+        let mut needed =
+            Wire::INPUT.when(input) | Wire::ENCODER_OUTPUT.when(stream[Side::Input as usize]) | Wire::ASIDE.when(aside);
+        let output = if block.aside { &mut aside } else { &mut stream[block.side as usize] };
         let mut terms = Vec::new();
         for (index, product) in block.products.iter().enumerate() {
             let tuning = match (lora, &product.matrix) {
@@ -63,7 +66,7 @@ pub fn terms<'a>(blocks: &'a [Block], lora: Option<&'a Lora>) -> impl Iterator<I
             let term = term(product, tuning, needed);
             let learns = term.backward > 0 || tuning != Tuning::Frozen;
             needed = needed | Wire::product(index).when(learns);
-            stream[block.side as usize] |= learns;
+            *output |= learns;
             terms.push(term);
         }
         last_input = input;

@@ -17,9 +17,11 @@ impl Wire {
     pub const INPUT: Self = Self(1);
     pub const WEIGHT: Self = Self(2);
     pub const ENCODER_OUTPUT: Self = Self(4);
+    /// What the blocks that stand aside have computed.
+    pub const ASIDE: Self = Self(8);
 
     pub fn product(index: usize) -> Self {
-        Self(8 << index)
+        Self(16 << index)
     }
 
     pub fn when(self, condition: bool) -> Self {
@@ -116,6 +118,8 @@ pub struct Block {
     pub path: String,
     /// Reads the same input as the block before it.
     pub parallel: bool,
+    /// Leaves the residual stream alone; later blocks read its result as [`Wire::ASIDE`].
+    pub aside: bool,
     pub products: Vec<Product>,
     /// Parameters outside its matrices: norms, filters, position tables.
     pub other_parameters: u128,
@@ -138,6 +142,7 @@ impl Block {
             layer: None,
             path: String::new(),
             parallel: false,
+            aside: false,
             products: Vec::new(),
             other_parameters: 0,
             kv_width: 0,

@@ -9,6 +9,7 @@ use super::error::{ModelError, Result, shown};
 use super::graph::{Block, Matrix, Role};
 use super::rate::{Mask, Side};
 use super::{Layout, Outline};
+use crate::text::shortened;
 
 pub const MODEL_TYPE: &str = "blocks";
 const MAX_BLOCKS: usize = 4 * MAX_LAYERS as usize;
@@ -75,7 +76,7 @@ impl Writer<'_> {
         let kind = entry.text("type")?.unwrap_or_default();
         let mut block = self.block(kind, entry)?;
         if let Some(label) = entry.text("label")? {
-            block.label = shown(label);
+            block.label = shown(shortened(label, 80));
         }
         self.layers += u64::from(!matches!(kind, "mlp" | "experts" | "linear" | "head"));
         if in_group || !matches!(kind, "linear" | "head") {

@@ -9,6 +9,7 @@ use hf_hub::api::sync::{ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const PROXY_VARIABLES: [&str; 6] = ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
 pub struct Id {
     repo: Repo,
@@ -86,7 +87,12 @@ fn explain(error: ApiError) -> anyhow::Error {
             anyhow!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
         }
         (Some(status), _) => anyhow!("the Hub answered {status}"),
-        (None, ApiError::RequestError(error)) => anyhow!("cannot reach the Hub: {}", error.kind()),
+        (None, ApiError::RequestError(error)) => {
+            // The library takes even an empty proxy variable at its word, and does not read NO_PROXY.
+            let proxy = PROXY_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some());
+            let through = proxy.map(|name| format!(" through the proxy in {name}; unset it to connect directly"));
+            anyhow!("cannot reach the Hub ({}){}", error.kind(), through.unwrap_or_default())
+        }
         (None, error) => anyhow!("cannot fetch it from the Hub: {error}"),
     }
 }

@@ -1,21 +1,10 @@
 //! The calculators' answers as text.
 
-use std::io::{ErrorKind, Write};
-use std::process::ExitCode;
-
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{Answer, Comparison, in_mode};
 use crate::model::{Mode, Tally};
-use crate::text::grouped;
-
-/// A reader that has seen enough, such as `head`, is not an error.
-pub fn print(text: &str) -> anyhow::Result<ExitCode> {
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
+use crate::text::{grouped, percent};
 
 /// A number with an SI prefix on its unit, as in `51.47 GFLOP`.
 pub fn scaled(number: f64, unit: &str) -> String {
@@ -124,14 +113,10 @@ fn speed(answer: &Answer) -> String {
 }
 
 fn notes(answer: &Answer) -> String {
-    let notes = [("Not counted", answer.uncounted), ("Assumed, as the config does not say", answer.assumed)];
+    let notes = [("Not counted", answer.uncounted), ("Assumed", answer.assumed)];
     let lines = notes
         .iter()
         .filter(|(_, items)| !items.is_empty())
         .map(|(title, items)| format!("{title}: {}.", items.join(", ")));
     lines.collect::<Vec<_>>().join("\n")
-}
-
-fn percent(ratio: f64) -> String {
-    format!("{:.1}%", 100.0 * ratio)
 }

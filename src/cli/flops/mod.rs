@@ -72,7 +72,7 @@ struct BatchFlags {
 #[command(next_help_heading = "MFU")]
 struct SpeedFlags {
     /// Duration of one optimizer step
-    #[arg(long, value_name = "SECONDS", value_parser = positive)]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     step_seconds: Option<f64>,
     /// Devices that share the step [default: --data-parallel, else 1]
     #[arg(long, value_name = "N", value_parser = size())]
@@ -81,7 +81,7 @@ struct SpeedFlags {
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// Dense peak of one device, in place of that of --device
-    #[arg(long, value_name = "TFLOPS", value_parser = positive)]
+    #[arg(long, value_name = "TFLOPS", value_parser = crate::config::parse_tflops)]
     peak_tflops: Option<f64>,
     /// Selects the device's peak
     #[arg(long, default_value = "bf16")]
@@ -143,7 +143,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if args.json { serde_json::to_string_pretty(&answer)? } else { display::answer(&answer) }
         }
     };
-    display::print(&text)
+    println!("{text}");
+    Ok(ExitCode::SUCCESS)
 }
 
 fn list(json: bool) -> Result<String> {
@@ -221,9 +222,7 @@ impl BatchFlags {
     fn batch(&self, cost: &Cost) -> Result<Batch> {
         let seq_len = match (self.seq_len, cost.fixed_length().map(|length| length as u64)) {
             (Some(given), Some(fixed)) if given != fixed => {
-                bail!(
-                    "--seq-len is {given}, but this model's images have {fixed} tokens; leave it out, or --set image_size"
-                )
+                bail!("--seq-len is {given}, but this model's images have {fixed} tokens; leave it out")
             }
             (given, fixed) => given.or(fixed).context("the cost of a token depends on the length; give --seq-len")?,
         };
@@ -259,9 +258,9 @@ where
     PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+fn seconds(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|number| (1e-9..=1e12).contains(number))
-        .ok_or("it must be a positive number, from 1e-9 to 1e12")
+        .ok_or("expected a positive number of seconds, such as 4.93")
 }

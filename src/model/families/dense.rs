@@ -44,7 +44,9 @@ families! {
         defaults: "num_key_value_heads=32 sliding_window=4096 sliding_window_pattern=4",
     }
 
-    MISTRAL = "mistral" like Family::DECODER { mask: masks::windows, defaults: "num_key_value_heads=8 sliding_window=4096" }
+    MISTRAL = "mistral" like Family::DECODER {
+        mask: masks::windows, defaults: "num_key_value_heads=8 sliding_window=4096",
+    }
     MINISTRAL = "ministral" like MISTRAL {}
     MINISTRAL3 = "ministral3" like MISTRAL { ignores: &["layer_types"], defaults: "num_key_value_heads=8 head_dim=128" }
 
@@ -79,7 +81,7 @@ families! {
                    sliding_window_pattern=6",
     }
 
-    OLMO = "olmo" like LLAMA { mlp_bias: Off, norms: (0, 0) }
+    OLMO = "olmo" like LLAMA { mlp_bias: Off, norm_scale: Off }
     OLMO2 = "olmo2" like LLAMA { mlp_bias: Off, qk_norm: EachHead(On) }
     OLMO3 = "olmo3" like OLMO2 {
         mask: masks::periodic_windows, ignores: &["sliding_window_pattern"],

@@ -78,7 +78,8 @@ families! {
         mlp: MlpNames::Plain("ffn.lin1", "ffn.lin2"),
         heads: &[
             head(MASKED, &[transform("vocab_transform"), to_vocabulary("vocab_projector")]),
-            head(SEQUENCE, &[step("pre_classifier", Hidden, Hidden).pooled(), CLASSIFY.pooled()]), TAGGER, SPANS, NO_HEAD,
+            head(SEQUENCE, &[step("pre_classifier", Hidden, Hidden).pooled(), CLASSIFY.pooled()]),
+            TAGGER, SPANS, NO_HEAD,
         ],
     }
     MODERNBERT = "modernbert" like LLAMA {
@@ -100,7 +101,7 @@ families! {
 
     ESM = "esm" like ROBERTA {
         defaults: "max_position_embeddings=1026 position_embedding_type=absolute", body: esm, position_table: None,
-        refuses: &["per_layer_config", "add_cross_attention", "is_folding_model"],
+        refuses: &["per_layer_config", "add_cross_attention", "is_folding_model"], check: plain_esm,
         paths: Paths { root: "esm", ..BERT.paths },
     }
     /// BioNeMo's two have no class in transformers. They have the matrices of ESM-2, and its names stand in for theirs.
@@ -119,7 +120,9 @@ families! {
         defaults: "num_channels=3 qkv_bias=true", ignores: &["num_key_value_heads"], body: vit,
         mask: masks::bidirectional, qkv_bias: Key("qkv_bias"), head_bias: Off,
         paths: Paths { root: "vit", ..LLAMA.paths }, mlp: MlpNames::Plain("mlp.fc1", "mlp.fc2"),
-        attention: AttentionNames::apart("attention.q_proj", "attention.k_proj", "attention.v_proj", "attention.o_proj"),
+        attention: AttentionNames::apart(
+            "attention.q_proj", "attention.k_proj", "attention.v_proj", "attention.o_proj",
+        ),
         heads: &[
             head(&["ForImageClassification"], &[CLASSIFY.pooled()]),
             head(BARE, &[step("pooler.dense", Hidden, Width::Key("pooler_output_size")).pooled()]),
@@ -133,6 +136,14 @@ fn absolute_or_rotary(config: &Config) -> Result<()> {
         None | Some("absolute" | "rotary") => Ok(()),
         Some(_) => Err(config.unsupported("position_embedding_type")),
     }
+}
+
+/// Nucleotide Transformer v2 calls itself ESM but brings its own code, with a gated MLP. Only it has this key.
+fn plain_esm(config: &Config) -> Result<()> {
+    if config.get("add_bias_fnn").is_some() {
+        return Err(config.unsupported("add_bias_fnn"));
+    }
+    absolute_or_rotary(config)
 }
 
 /// Transformer Engine gates its MLP when the activation's name ends in `glu`.

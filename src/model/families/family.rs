@@ -71,6 +71,7 @@ pub struct Family {
     pub mlp_bias: Switch,
     pub head_bias: Switch,
     pub tied: bool,
+    pub norm_scale: Switch,
     pub norm_bias: Switch,
     /// Norms in each layer, and outside the layers.
     pub norms: (u64, u64),
@@ -110,6 +111,7 @@ impl Family {
         mlp_bias: Switch::Off,
         head_bias: Switch::Off,
         tied: false,
+        norm_scale: Switch::On,
         norm_bias: Switch::Off,
         norms: (2, 1),
         qk_norm: QkNorm::Shared(Switch::Off),
@@ -157,7 +159,8 @@ impl Reading<'_> {
 
     /// The parameters of a norm over `width` elements.
     pub fn norm(&self, width: u64) -> Result<u64> {
-        Ok(width * (1 + u64::from(self.switch(self.family.norm_bias)?)))
+        let (scale, bias) = (self.switch(self.family.norm_scale)?, self.switch(self.family.norm_bias)?);
+        Ok(width * (u64::from(scale) + u64::from(scale && bias)))
     }
 
     /// A block of one matrix outside the layers.
@@ -196,7 +199,10 @@ impl Reading<'_> {
 
 /// Declares families as differences from others, and lists them as `ALL`.
 macro_rules! families {
-    ($($(#[$note:meta])* $name:ident = $model_type:literal like $base:path { $($field:ident: $value:expr),* $(,)? })*) => {
+    ($(
+        $(#[$note:meta])*
+        $name:ident = $model_type:literal like $base:path { $($field:ident: $value:expr),* $(,)? }
+    )*) => {
         $($(#[$note])* pub const $name: Family = Family { model_type: $model_type, $($field: $value,)* ..$base };)*
         pub const ALL: &[Family] = &[$($name),*];
     };

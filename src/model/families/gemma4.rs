@@ -8,7 +8,7 @@ use super::{layers, masks};
 use crate::model::blocks::{Attention, AttentionNames, ExpertNames, Keys, Mlp, MlpNames, Qkv};
 use crate::model::config::{Config, Dialect};
 use crate::model::error::Result;
-use crate::model::graph::{Block, Matrix, Role};
+use crate::model::graph::{Block, Matrix, Role, Wire};
 use crate::model::rate::{Mask, Side};
 
 families! {
@@ -38,8 +38,8 @@ fn body(reading: &Reading) -> Result<Vec<Block>> {
     if width > 0 {
         let (entries, all) = (reading.length("vocab_size_per_layer_input")?, reading.depth * width);
         let projection = Matrix::new("per_layer_model_projection", reading.hidden, all, false);
-        blocks.push(reading.outer(PER_LAYER, Matrix::embedding("embed_tokens_per_layer", entries, all)));
-        blocks.push(reading.outer(PER_LAYER, projection).holding(width));
+        let table = reading.outer(PER_LAYER, Matrix::embedding("embed_tokens_per_layer", entries, all)).holding(width);
+        blocks.extend([table, reading.outer(PER_LAYER, projection)].map(|block| Block { aside: true, ..block }));
     }
     Ok([blocks, reading.stack()?].concat())
 }
@@ -57,9 +57,10 @@ fn layer(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
     }
     let width = reading.count("hidden_size_per_layer_input")?;
     if width > 0 {
-        let names = MlpNames::Plain("per_layer_input_gate", "per_layer_projection");
-        let gate = Mlp { hidden, width, bias: false, names }.block(Side::Input);
-        blocks.push(Block { label: PER_LAYER.into(), ..gate }.holding(hidden));
+        let mut block = Block::new(PER_LAYER, Side::Input);
+        let gate = block.project(Wire::INPUT, Matrix::new("per_layer_input_gate", hidden, width, false));
+        block.project(gate | Wire::ASIDE, Matrix::new("per_layer_projection", width, hidden, false));
+        blocks.push(block.holding(hidden));
     }
     Ok(blocks)
 }

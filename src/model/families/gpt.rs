@@ -68,11 +68,12 @@ families! {
         spellings: &[("hidden_size", "d_model"), ("num_hidden_layers", "n_layers"), ("num_attention_heads", "n_heads")],
         check: mpt, qkv_bias: Off, out_bias: Off, mlp_bias: Off, norm_bias: Off, norms: (2, 1),
         paths: Paths { root: "transformer", embedding: "wte", layers: "blocks" },
-        attention: AttentionNames::fused("attn.Wqkv", "attn.out_proj"), mlp: MlpNames::Plain("ffn.up_proj", "ffn.down_proj"),
+        attention: AttentionNames::fused("attn.Wqkv", "attn.out_proj"),
+        mlp: MlpNames::Plain("ffn.up_proj", "ffn.down_proj"),
     }
     BIOGPT = "biogpt" like GPT2 {
-        spellings: &[], expansion: None, position_table: Some(2), attention: OUT_PROJ, mlp: MlpNames::Plain("fc1", "fc2"),
-        paths: Paths { root: "biogpt", ..Family::DECODER.paths },
+        spellings: &[], expansion: None, position_table: Some(2), attention: OUT_PROJ,
+        mlp: MlpNames::Plain("fc1", "fc2"), paths: Paths { root: "biogpt", ..Family::DECODER.paths },
         heads: &[head(CAUSAL, &[to_vocabulary("output_projection")]), SCORE, TAGGER, NO_HEAD],
     }
     XGLM = "xglm" like BIOGPT {
@@ -84,7 +85,8 @@ families! {
     }
     OPT = "opt" like BIOGPT {
         spellings: &[("intermediate_size", "ffn_dim"), ("embedding_size", "word_embed_proj_dim")],
-        defaults: "max_position_embeddings=2048 enable_bias=true", body: opt, heads: heads::GPT,
+        defaults: "max_position_embeddings=2048 enable_bias=true layer_norm_elementwise_affine=true",
+        body: opt, heads: heads::GPT, norm_scale: Key("layer_norm_elementwise_affine"),
         qkv_bias: Key("enable_bias"), out_bias: Key("enable_bias"), mlp_bias: Key("enable_bias"),
         paths: Paths { root: "model", embedding: "decoder.embed_tokens", layers: "decoder.layers" },
     }

@@ -35,7 +35,8 @@ families! {
     }
     BAMBA = "bamba" like LLAMA {
         spellings: MAMBA_KEYS, mixer: bamba,
-        defaults: "num_key_value_heads=8 num_heads=128 state_size=256 n_groups=1 conv_kernel=4 expand=2 use_conv_bias=true",
+        defaults: "num_key_value_heads=8 num_heads=128 state_size=256 n_groups=1 conv_kernel=4 expand=2 \
+                   use_conv_bias=true",
         mlp: MlpNames::Gated("feed_forward.gate_proj", "feed_forward.up_proj", "feed_forward.down_proj"),
     }
     GRANITE_HYBRID = "granitemoehybrid" like GRANITE_SHARED {
@@ -45,13 +46,15 @@ families! {
     }
     NEMOTRON_H = "nemotron_h" like Family::DECODER {
         spellings: &[
-            ("layer_types", "layers_block_type"), ("num_experts", "n_routed_experts"), ("num_experts", "num_local_experts"),
+            ("layer_types", "layers_block_type"), ("num_experts", "n_routed_experts"),
+            ("num_experts", "num_local_experts"),
             ("state_size", "ssm_state_size"), ("n_groups", "mamba_n_groups"), ("conv_kernel", "mamba_d_conv"),
             ("use_conv_bias", "mamba_conv_bias"), ("head_dim", "attention_head_dim"),
         ],
         defaults: "num_key_value_heads=8 head_dim=128 mamba_num_heads=128 mamba_head_dim=64 state_size=128 n_groups=8 \
                    conv_kernel=4 use_conv_bias=true",
-        depth: pattern_length, layer: nemotron, shared_experts: nemotron_shared, norms: (1, 1), mlp_bias: Key("mlp_bias"),
+        depth: pattern_length, layer: nemotron, shared_experts: nemotron_shared, norms: (1, 1),
+        mlp_bias: Key("mlp_bias"), ignores: &["tie_word_embeddings"],
         paths: Paths { embedding: "embeddings", ..Family::DECODER.paths },
         attention: AttentionNames::apart("mixer.q_proj", "mixer.k_proj", "mixer.v_proj", "mixer.o_proj"),
         mlp: MlpNames::Plain("mixer.up_proj", "mixer.down_proj"),

@@ -32,7 +32,10 @@ pub fn attention_over(reading: &Reading, keys: Keys) -> Result<Attention> {
     let heads = reading.size("num_attention_heads")?;
     let head_dim = match reading.optional_size("head_dim")? {
         Some(head_dim) => head_dim,
-        None => hidden / reading.divisor("num_attention_heads", hidden, heads)?,
+        None if family.ignores.contains(&"head_dim") => {
+            hidden / reading.divisor("num_attention_heads", hidden, heads)?
+        }
+        None => hidden / reading.within("num_attention_heads", 1, hidden)?,
     };
     Ok(Attention {
         hidden,

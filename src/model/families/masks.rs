@@ -113,7 +113,8 @@ pub fn bert(reading: &Reading, _: u64) -> Result<Mask> {
 pub fn modernbert(reading: &Reading, layer: u64) -> Result<Mask> {
     let between = || Ok(!layer.is_multiple_of(reading.size("global_attn_every_n_layers")?));
     let local = is_special(reading, layer, &["sliding_attention"], between)?;
-    Ok(if local { Mask::Band(reading.length("local_attention")? / 2) } else { Mask::Full })
+    let reach = reading.optional_length("sliding_window")?.unwrap_or(reading.length("local_attention")? / 2);
+    Ok(if local { Mask::Band(reach) } else { Mask::Full })
 }
 
 /// The family's mask, unless `is_causal` is false, with which transformers lets any decoder look both ways.

@@ -113,12 +113,13 @@ pub fn translate(model_type: &str, values: &Map<String, Value>) -> Result<Layout
         depth: (family.depth)(&config)?,
         head,
         root: if root.is_empty() { String::new() } else { format!("{root}.") },
-        tied: outer.flag_or("tie_word_embeddings", tied)?,
+        tied: if wrapper.is_some() { outer.flag_or("tie_word_embeddings", tied)? } else { tied },
     };
     let mut blocks = (family.body)(&reading)?;
     if !head.steps.is_empty() {
         blocks.push(heads::block(&reading, &outer, blocks.last().map_or(Side::Input, |last| last.side))?);
     }
+    let remote = outer.is_on("auto_map").then(|| "the code that `auto_map` names has the family's matrices".into());
     let takes_images = family.model_type == encoders::VIT.model_type;
     let vocabulary = if takes_images { 0 } else { config.length("vocab_size")? };
     Ok(Layout {
@@ -126,7 +127,7 @@ pub fn translate(model_type: &str, values: &Map<String, Value>) -> Result<Layout
         outline: Outline { hidden: reading.hidden, layers: reading.depth, vocabulary },
         fixed_length: takes_images.then(|| encoders::image_tokens(&config)).transpose()?,
         uncounted: uncounted(&outer, &config, wrapper.is_some()),
-        assumed: config.defaulted().into_iter().chain(head_note).collect(),
+        assumed: config.defaulted().into_iter().chain(head_note).chain(remote).collect(),
         keys: config.asked().into_iter().chain(outer.asked()).collect(),
     })
 }

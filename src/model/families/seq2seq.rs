@@ -19,7 +19,8 @@ families! {
             ("head_dim", "d_kv"), ("intermediate_size", "d_ff"),
         ],
         defaults: "head_dim=64 relative_attention_num_buckets=32", ignores: &["num_key_value_heads"],
-        body: |reading| t5(reading, 1), tied: true, paths: Paths { root: "", embedding: "shared", layers: "encoder.block" },
+        body: |reading| t5(reading, 1), tied: true,
+        paths: Paths { root: "", embedding: "shared", layers: "encoder.block" },
         attention: AttentionNames::apart(
             "layer.0.SelfAttention.q", "layer.0.SelfAttention.k", "layer.0.SelfAttention.v", "layer.0.SelfAttention.o",
         ),
@@ -60,8 +61,8 @@ fn t5_encoder(reading: &Reading, _: u64) -> Result<Vec<Block>> {
     Ok(vec![attention.block(Side::Input), t5_mlp(reading, Side::Input, "layer.1")?])
 }
 
-fn t5_decoder(reading: &Reading, _: u64) -> Result<Vec<Block>> {
-    let own = layers::attention_over(reading, Keys::Own(Mask::Causal))?;
+fn t5_decoder(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+    let own = layers::self_attention(reading, layer)?;
     let names = AttentionNames::apart(
         "layer.1.EncDecAttention.q",
         "layer.1.EncDecAttention.k",
@@ -84,7 +85,9 @@ fn t5_mlp(reading: &Reading, side: Side, place: &str) -> Result<Block> {
 
 fn bart(reading: &Reading) -> Result<Vec<Block>> {
     let embedding = reading.embedding(reading.hidden)?;
-    let own_tables = decoder_embedding(reading)?.holding(embedding.other_parameters);
+    // Untied, each side has a token table of its own beside the shared one.
+    let untied = if reading.tied { 0 } else { 2 * reading.length("vocab_size")? * reading.hidden };
+    let own_tables = decoder_embedding(reading)?.holding(embedding.other_parameters).holding(untied);
     let encoder = reading.stack_of("encoder.layers", reading.depth, |reading, _| {
         let attention = layers::attention_over(reading, Keys::Own(Mask::Full))?;
         Ok(vec![attention.block(Side::Input), layers::dense_mlp(reading)?.block(Side::Input)])
@@ -94,8 +97,8 @@ fn bart(reading: &Reading) -> Result<Vec<Block>> {
 }
 
 /// The decoder may have other heads than the encoder, but together they are as wide, which is all that counts.
-fn bart_decoder(reading: &Reading, _: u64) -> Result<Vec<Block>> {
-    let own = Attention { names: OUT_PROJ, ..layers::attention_over(reading, Keys::Own(Mask::Causal))? };
+fn bart_decoder(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+    let own = Attention { names: OUT_PROJ, ..layers::self_attention(reading, layer)? };
     let names = AttentionNames::apart(
         "encoder_attn.q_proj",
         "encoder_attn.k_proj",

@@ -68,7 +68,8 @@ families! {
 
     DEEPSEEK_V2 = "deepseek_v2" like LLAMA {
         spellings: &[("num_experts", "n_routed_experts"), LOCAL_EXPERTS], check: every_layer,
-        mixer: latent_attention, sparse: after_dense_layers, shared_experts: deepseek_shared, experts: ExpertNames::QWEN,
+        mixer: latent_attention, sparse: after_dense_layers, shared_experts: deepseek_shared,
+        experts: ExpertNames::QWEN,
         defaults: "q_lora_rank=1536 kv_lora_rank=512 qk_nope_head_dim=128 qk_rope_head_dim=64 v_head_dim=128 \
                    n_shared_experts=2",
     }
@@ -82,6 +83,7 @@ families! {
         defaults: "num_key_value_heads=8 n_shared_experts=1 first_k_dense_replace=1",
     }
     GLM4_MOE_LITE = "glm4_moe_lite" like DEEPSEEK_V3 {
+        spellings: &[("num_experts", "n_routed_experts"), LOCAL_EXPERTS, ("head_dim", "qk_rope_head_dim")],
         sparse: listed_as_sparse,
         defaults: "q_lora_rank=768 kv_lora_rank=512 qk_nope_head_dim=192 qk_rope_head_dim=64 v_head_dim=256 \
                    n_shared_experts=1",
