@@ -3,8 +3,8 @@
 import json
 
 import pytest
-
 from oracle.records import DATA, exact_counts, flags, flops, read_json
+
 from support.process import mfud
 
 RECORDS = read_json(DATA / "expected.json")
@@ -105,6 +105,29 @@ def test_recurrences_cost_their_multiply_adds_against_the_state(name, per_token)
 def test_only_routed_experts_are_active():
     answer = flops("mixtral-8x7b", "--seq-len", 1)
     assert answer["parameters"] - answer["active_parameters"] == 32 * 6 * 3 * 4096 * 14336
+
+
+def test_an_adapter_on_experts_costs_only_the_active_ones():
+    plain = flops("mixtral-8x7b", "--seq-len", 1)
+    adapted = flops("mixtral-8x7b", "--seq-len", 1, "--lora-rank", 8, "--lora-targets", "w2")
+    assert adapted["forward"]["linear"] - plain["forward"]["linear"] == 32 * 2 * 2 * 8 * (14336 + 4096)
+    assert adapted["trainable_parameters"] == 32 * 8 * 8 * (14336 + 4096)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("bert-base", "position_embedding_type", "relative_key"),
+        ("bert-base", "architectures", ["BertForMultipleChoice"]),
+        ("esm2-650m", "add_bias_fnn", False),
+        ("nv-esm2-8m", "encoder_activation", "swiglu"),
+        ("deepseek-v3", "moe_layer_freq", 2),
+        ("small-llama", "per_layer_config", {"0": {"intermediate_size": 8}}),
+        ("qwen3-next-80b", "layer_types", ["indexed_attention"] * 48),
+    ],
+)
+def test_a_switch_that_is_not_modelled_is_refused_by_name(name, key, value, written):
+    assert f"`{key}`" in refusal(written({**read_json(DATA / f"configs/{name}.json"), key: value}), "--seq-len", 8)
 
 
 def test_tying_the_embedding_changes_parameters_and_no_flops():

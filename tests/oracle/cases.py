@@ -58,7 +58,7 @@ FAMILIES = {
     "codegen": family({"n_inner": None}, **ROTARY),
     "cohere": family(),
     "cohere2": family(LISTED, {"sliding_window_pattern": 2}),
-    "deepseek_v2": family(*DEEPSEEK, FULL_QUERY, **LATENT),
+    "deepseek_v2": family(*DEEPSEEK, FULL_QUERY, kv_lora_rank=14, qk_nope_head_dim=6, **LATENT),
     "deepseek_v3": family(*DEEPSEEK, FULL_QUERY, **LATENT),
     "distilbert": family(),
     "dots1": family(*DEEPSEEK, LISTED, {"max_window_layers": 2}),
@@ -67,8 +67,8 @@ FAMILIES = {
     "ernie4_5_moe": family(
         {"moe_layer_interval": 2}, {"moe_layer_start_index": 0, "moe_layer_end_index": 2}, {"moe_num_shared_experts": 0}
     ),
-    "esm": family({"position_embedding_type": "rotary"}),
-    "esmc": family(),
+    "esm": family({"position_embedding_type": "rotary"}, mask_token_id=2),
+    "esmc": family(num_key_value_heads=6),
     "eurobert": family(),
     "exaone4": family(LISTED, {"sliding_window_pattern": 2}),
     "falcon": family({"new_decoder_architecture": True, "num_kv_heads": 2}, {"ffn_hidden_size": None}),
@@ -219,8 +219,8 @@ def default_config(model_type, changes):
     small, known = small_config(model_type, changes), class_defaults(model_type)
     main = {key: known[key] or small[key] for key in main_dimensions(random.Random(0)) if key in known}
     layers = {key: 4 for key in main if key.endswith(("layer", "layers"))}
-    shape = {key: changes[key] for key in ("hybrid_override_pattern", "attention_types") if key in changes}
-    return {"model_type": model_type, **main, **layers, **shape}
+    needed = {key: small[key] for key in ("hybrid_override_pattern", "attention_types", "pad_token_id") if key in small}
+    return {"model_type": model_type, **main, **layers, **needed}
 
 
 def switches(model_type):

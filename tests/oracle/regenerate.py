@@ -26,7 +26,12 @@ BATCH, SEQ_LEN, DECODER_SEQ_LEN = 2, 23, 11
 PRETRAINING = ("ForConditionalGeneration", "ForMaskedLM", "ForCausalLM", "LMHeadModel", "ForImageClassification")
 HEADS = (*PRETRAINING, "ForPreTraining", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 #: BioNeMo's models have no class in transformers, and are counted as the one with the same matrices.
-TWIN = {"model_type": "esm", "architectures": ["EsmForMaskedLM"], "position_embedding_type": "rotary", "pad_token_id": 1}
+TWIN = {
+    "model_type": "esm",
+    "architectures": ["EsmForMaskedLM"],
+    "position_embedding_type": "rotary",
+    "pad_token_id": 1,
+}
 
 
 def classes(model_type):
@@ -34,7 +39,7 @@ def classes(model_type):
     module = getattr(transformers.models, model_type_to_module_name(model_type))
     config_class = transformers.CONFIG_MAPPING[model_type]
     endings = (*HEADS, "Model")
-    names = [name for name in module.__all__ if name.endswith(endings) and "PreTrained" not in name]
+    names = [name for name in module.__all__ if name.endswith(endings) and "pretrained" not in name.lower()]
     names = [name for name in names if getattr(module, name).config_class is config_class]
     return sorted(names, key=lambda name: (next(i for i, end in enumerate(endings) if name.endswith(end)), name))
 
@@ -43,7 +48,7 @@ def variants(model_type):
     """The family's base config, and each case as changes to it and options of the count."""
     family = cases.FAMILIES[model_type]
     first, *others = classes(model_type)
-    heads = [{"architectures": [name], "num_labels": 3} for name in others]
+    heads = [{"architectures": [name], "num_labels": 2 if name.endswith("Answering") else 3} for name in others]
     if family.text:
         text = cases.small_config(family.text, family.base)
         base = {"model_type": model_type, "text_config": text, "vision_config": family.vision}
@@ -62,14 +67,18 @@ def variants(model_type):
 def adapters(config):
     """LoRA on everything, on one kind of module, and on some modules by their whole names."""
     model = build(config, real=False, lora=None)
-    linear = (name for name, module in model.named_modules() if type(module) in (torch.nn.Linear, Conv1D))
-    towers = ("visual", "vision", "projector", "contact_head")
-    names = [name for name in linear if not any(tower in name for tower in towers)]
+    linear = (name for name, module in model.named_modules() if isinstance(module, (torch.nn.Linear, Conv1D)))
+    # Modules that text does not reach, or that PEFT cannot adapt.
+    idle = ("visual", "vision", "projector", "contact_head", "router", "mixer.out_proj")
+    names = [name for name in linear if not any(word in name for word in idle)]
     draw = random.Random(config["model_type"])
     some = sorted(draw.sample(names, min(6, len(names))))
     if "vision_config" in config:
         return [{"r": 3, "target_modules": some}]
-    return [{"r": 3, "target_modules": targets} for targets in ("all-linear", [some[-2].rpartition(".")[2]], some)]
+    kind = some[-2].rpartition(".")[2]
+    # Where experts are stacked, PEFT takes these two only together.
+    kinds = ["gate_proj", "up_proj"] if kind in ("gate_proj", "up_proj") else [kind]
+    return [{"r": 3, "target_modules": targets} for targets in ("all-linear", kinds, some)]
 
 
 def count_case(config, lora=None, real=True):
@@ -77,7 +86,9 @@ def count_case(config, lora=None, real=True):
     if config["model_type"] == "vit":
         seq_len = (config["image_size"] // config["patch_size"]) ** 2 + 1
     record = {"batch": BATCH, "seq_len": seq_len}
-    if parse(config).is_encoder_decoder and not config["architectures"][0].endswith(("EncoderModel", "TokenClassification")):
+    if parse(config).is_encoder_decoder and not config["architectures"][0].endswith(
+        ("EncoderModel", "TokenClassification")
+    ):
         record["decoder_seq_len"] = DECODER_SEQ_LEN
     if lora:
         record["lora"] = lora

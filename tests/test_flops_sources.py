@@ -1,0 +1,191 @@
+"""Where MODEL may come from: files as people have them, folders, adapters, and a Hub on loopback."""
+
+import http.server
+import json
+import os
+import threading
+
+import pytest
+from oracle.records import DATA, exact_counts, flags, flops, read_json
+
+from support.process import free_port, mfud
+
+RECORDS = {record["name"]: record for record in read_json(DATA / "expected.json")}
+LLAMA, LORA = RECORDS["llama-3.1-8b"], RECORDS["llama-3.1-8b-lora-qv"]
+CONFIG = read_json(DATA / LLAMA["config"])
+ADAPTER = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "rank_pattern": {}, "modules_to_save": None, **LORA["lora"]}
+
+
+def assert_counts(model, record, **options):
+    expected, ours = exact_counts(record, flops(model, *flags({**record, "lora": None}), **options))
+    assert ours == expected
+
+
+def error(model, **options):
+    done = mfud("flops", model, "--seq-len", 8, check=False, **options)
+    assert done.returncode == 2, done
+    return done.stderr
+
+
+def save(folder, name, value):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(json.dumps(value))
+    return folder
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_folder_in_any_encoding_with_bare_infinity(encoding, tmp_path):
+    text = json.dumps({**CONFIG, "time_step_limit": [0, float("inf")], "hidden_size": 4096.0}, indent=2)
+    (tmp_path / "config.json").write_text(text.replace("\n", "\r\n"), encoding=encoding)
+    assert_counts(tmp_path, LLAMA)
+
+
+def test_a_config_can_be_piped():
+    assert_counts("/dev/stdin", LLAMA, input=json.dumps(CONFIG))
+
+
+def test_a_live_config_without_architectures_has_its_pretraining_head(tmp_path):
+    for name in ("llama-3.1-8b", "bert-base", "esm2-650m", "t5-small", "vit-base"):
+        config = {**read_json(DATA / RECORDS[name]["config"]), "architectures": None}
+        path = save(tmp_path, "config.json", config)
+        expected, ours = exact_counts(RECORDS[name], flops(path, *flags(RECORDS[name])))
+        assert ours == expected
+
+
+def test_a_multimodal_config_from_before_text_config(tmp_path):
+    record = RECORDS["qwen2.5-7b"]
+    flat = {**read_json(DATA / record["config"]), "model_type": "qwen2_5_vl", "vision_config": {"depth": 32}}
+    assert_counts(save(tmp_path, "config.json", flat), record)
+
+
+def test_what_is_not_a_config_is_called_so(tmp_path):
+    assert "has no config.json" in error(tmp_path)
+    assert "not a file" in error(tmp_path / "config.json")
+    contents = [(b"", "not JSON"), (b"[" * 9999, "not JSON"), (b"[1]", "JSON object"), (b"{}", "`model_type`")]
+    for content, words in [*contents, (b"\0" * 5_000_000, "over 4 MiB")]:
+        (tmp_path / "config.json").write_bytes(content)
+        assert words in error(tmp_path)
+
+
+def test_an_adapter_finds_its_base(tmp_path):
+    base = save(tmp_path / "base", "config.json", CONFIG)
+    for name in (str(base), "llama-3.1-8b"):
+        adapter = save(tmp_path / "adapter", "adapter_config.json", {**ADAPTER, "base_model_name_or_path": name})
+        assert_counts(adapter, LORA)
+    assert "base_model_name_or_path" in error(save(tmp_path / "adapter", "adapter_config.json", ADAPTER))
+    assert_counts(save(base, "adapter_config.json", ADAPTER), LORA)
+
+
+def test_the_daemon_keeps_the_adapter_of_its_model(serve, tmp_path):
+    daemon = serve("--model", save(save(tmp_path, "config.json", CONFIG), "adapter_config.json", ADAPTER))
+    rank = daemon.rank(flops_per_token=None, seq_len=LORA["seq_len"])
+    rank.steady(range(11), tokens_per_step=LORA["batch"] * LORA["seq_len"])
+    mfu = daemon.until("mfud_mfu_full_attention_ratio").get("mfud_mfu_full_attention_ratio")
+    assert mfu == pytest.approx(sum(LORA["train"].values()) / 1e15, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("settings", "trainable"),
+    [
+        ({"target_modules": r".*\.[0-3]\.self_attn\.q_proj"}, 4 * 16 * 8192),
+        ({"target_modules": ["q_proj"], "layers_to_transform": [5, 6]}, 2 * 16 * 8192),
+        ({"target_modules": ["q_proj", "v_proj"], "exclude_modules": ["v_proj"]}, 32 * 16 * 8192),
+        ({"target_modules": ["q_proj"], "rank_pattern": {"0.self_attn.q_proj": 48}}, 34 * 16 * 8192),
+        ({"target_modules": ["q_proj"], "modules_to_save": ["lm_head"]}, 32 * 16 * 8192 + 4096 * 128256),
+    ],
+)
+def test_adapter_settings_select_their_modules(settings, trainable, tmp_path):
+    folder = save(save(tmp_path, "config.json", CONFIG), "adapter_config.json", {**ADAPTER, **settings})
+    assert flops(folder, "--seq-len", 8)["trainable_parameters"] == trainable
+
+
+@pytest.mark.parametrize("settings", [{"use_dora": True}, {"peft_type": "IA3"}, {"r": 0}, {"target_modules": "("}])
+def test_adapters_that_cannot_be_counted_are_refused_by_name(settings, tmp_path):
+    folder = save(save(tmp_path, "config.json", CONFIG), "adapter_config.json", {**ADAPTER, **settings})
+    assert f"`lora.{next(iter(settings))}`" in error(folder)
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Answers the file requests of the Hub's API."""
+
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers["Authorization"]))
+        if self.path.startswith("/org/silent/"):
+            self.server.done.wait(60)
+            return
+        value = self.server.files.get(self.path)
+        if value is None or ("/gated/" in self.path and self.headers["Authorization"] != "Bearer hf_test"):
+            self.send_error(404 if value is None else 401)
+            return
+        whole = json.dumps(value).encode()
+        body = whole[:1] if self.headers["Range"] == "bytes=0-0" else whole
+        self.send_response(206)
+        self.send_header("ETag", f'"{len(whole):040x}"')
+        self.send_header("X-Repo-Commit", "c" * 40)
+        self.send_header("Content-Range", f"bytes 0-{len(body) - 1}/{len(whole)}")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.requests, server.done = [], threading.Event()
+        server.files = {
+            "/org/llama/resolve/main/config.json": {**CONFIG, "auto_map": {"AutoConfig": "remote.Config"}},
+            "/org/gated/resolve/main/config.json": CONFIG,
+            "/org/old/resolve/v1/config.json": CONFIG,
+            "/org/tuned/resolve/main/adapter_config.json": {**ADAPTER, "base_model_name_or_path": "org/llama"},
+        }
+        for name in list(os.environ):
+            if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+                monkeypatch.delenv(name)
+        server.env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}/", "HF_HOME": str(tmp_path / "home")}
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.done.set()
+        server.shutdown()
+
+
+def test_a_hub_id_fetches_its_config_once_and_nothing_else(hub):
+    assert "HF_HUB_OFFLINE" in error("org/llama", env={**hub.env, "HF_HUB_OFFLINE": "1"})
+    assert hub.requests == []
+    assert_counts("org/llama", LLAMA, env=hub.env)
+    assert set(hub.requests) == {("/org/llama/resolve/main/config.json", None)}
+    hub.requests.clear()
+    assert_counts("org/llama", LLAMA, env={**hub.env, "HF_HUB_OFFLINE": "1"})
+    assert hub.requests == []
+
+
+def test_revisions_adapters_and_the_cache_folder(hub, tmp_path):
+    assert_counts("org/old@v1", LLAMA, env={**hub.env, "HF_HUB_CACHE": str(tmp_path / "cache")})
+    assert (tmp_path / "cache/models--org--old/refs/v1").exists()
+    assert_counts("org/tuned", LORA, env=hub.env)
+
+
+def test_a_gated_model_takes_the_token_and_never_shows_it(hub, tmp_path):
+    message = error("org/gated", env={**hub.env, "HF_TOKEN": "hf_wrong"})
+    assert "HF_TOKEN" in message and "hf_wrong" not in message
+    (tmp_path / "home").mkdir(exist_ok=True)
+    (tmp_path / "home/token").write_text("hf_test\n")
+    assert_counts("org/gated", LLAMA, env=hub.env)
+
+
+def test_a_hub_that_fails_is_explained(hub):
+    assert "no such model" in error("org/absent", env=hub.env)
+    assert "did not answer" in error("org/silent", env={**hub.env, "HF_HUB_DOWNLOAD_TIMEOUT": "1"})
+    assert "cannot reach" in error("org/llama", env={**hub.env, "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"})
+
+
+def test_paths_and_the_names_that_ranks_send_never_reach_the_hub(hub, serve, tmp_path):
+    (tmp_path / "out").mkdir()
+    for path in ("out/checkpoint-1", "model.json", "./llama", "../a/b"):
+        assert "not a file" in error(path, env=hub.env, cwd=tmp_path)
+    daemon = serve(env=hub.env)
+    daemon.rank(flops_per_token=None, model="org/llama", seq_len=8).steady(range(11))
+    daemon.until("mfud_mfu_unavailable", 1, reason="unknown_model")
+    assert hub.requests == []
