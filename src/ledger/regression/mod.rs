@@ -57,6 +57,8 @@ pub struct Detector {
     /// The first window after a start still holds compilation and cold caches.
     past_first_window: bool,
     regressions: VecDeque<Regression>,
+    /// The MFU that the open regression has sunk to.
+    depth: f64,
     totals: BTreeMap<Cause, u64>,
 }
 
@@ -113,14 +115,24 @@ impl Detector {
         if self.recent.len() < EVIDENCE {
             return None;
         }
-        let drops: Vec<f64> = self.recent.iter().map(|observation| 1.0 - observation.mfu / level).collect();
-        let threshold = self.baseline.threshold();
-        if self.open().is_some() {
-            return median(drops).filter(|drop| *drop < threshold / 2.0).and_then(|_| self.end(step));
+        let Some(blame) = self.open().map(|open| (open.cause, open.rank)) else {
+            let regression = self.diagnose(level, level, expected)?;
+            return Some(self.begin(regression, expected));
+        };
+        if median(self.drops_from(level))? < self.baseline.threshold() / 2.0 {
+            return self.end(step);
         }
-        let low = (threshold / 2.0).max(baseline::SMALLEST_DROP);
-        let nearly_all_low = drops.iter().filter(|drop| **drop > low).count() >= EVIDENCE - 1;
-        (nearly_all_low && mean(drops)? > threshold).then(|| self.begin(level, level * (1.0 - low), expected))?
+        // One regression must not hide the next: a further drop with a cause of its own takes its place.
+        let further = self.diagnose(self.depth, level, expected)?;
+        self.depth = further.mfu;
+        (further.cause != Cause::Unknown && (further.cause, further.rank) != blame).then(|| {
+            self.open().into_iter().for_each(|open| open.ended_step = Some(further.step));
+            self.begin(further, expected)
+        })
+    }
+
+    fn drops_from(&self, level: f64) -> impl Iterator<Item = f64> {
+        self.recent.iter().map(move |observation| 1.0 - observation.mfu / level)
     }
 
     fn learn(&mut self, observation: &Observation) {
@@ -133,8 +145,14 @@ impl Detector {
         self.regressions.back_mut().filter(|regression| regression.ended_step.is_none())
     }
 
-    fn begin(&mut self, level: f64, low: f64, expected: Option<f64>) -> Option<Regression> {
+    /// The regression from the baseline `level` that the recent windows show, if they are clearly under `bar`.
+    fn diagnose(&self, bar: f64, level: f64, expected: Option<f64>) -> Option<Regression> {
+        let threshold = self.baseline.threshold();
+        let low = bar * (1.0 - (threshold / 2.0).max(baseline::SMALLEST_DROP));
         let slow_windows = || self.recent.iter().filter(|observation| observation.mfu < low);
+        if slow_windows().count() < EVIDENCE - 1 || mean(self.drops_from(bar))? <= threshold {
+            return None;
+        }
         let mut slow = Profile::default();
         for (i, observation) in slow_windows().enumerate() {
             slow.blend(&observation.profile, 1.0 / (i + 1) as f64);
@@ -143,7 +161,7 @@ impl Detector {
         let mfu = median(slow_windows().map(|observation| observation.mfu))?;
         let finding = Comparison { usual: &self.usual, slow: &slow, drop: 1.0 - mfu / level }.diagnose();
         let (from, to, at) = (percent(level), percent(mfu), grouped(onset.step));
-        let regression = Regression {
+        Some(Regression {
             step: onset.step,
             time: onset.time,
             cause: finding.cause,
@@ -155,7 +173,11 @@ impl Detector {
                 None => format!("MFU fell from {from} to {to} at step {at}: {}", finding.evidence),
             },
             ended_step: None,
-        };
+        })
+    }
+
+    fn begin(&mut self, regression: Regression, expected: Option<f64>) -> Regression {
+        self.depth = regression.mfu;
         *self.totals.entry(regression.cause).or_default() += 1;
         if self.regressions.len() == REGRESSIONS_KEPT {
             self.regressions.pop_front();
@@ -165,7 +187,7 @@ impl Detector {
             (self.baseline, self.healthy_windows) = (Baseline::default(), 0);
             self.recent.clear();
         }
-        Some(regression)
+        regression
     }
 
     fn end(&mut self, step: u64) -> Option<Regression> {

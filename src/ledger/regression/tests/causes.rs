@@ -139,6 +139,16 @@ fn a_changed_workload_is_reported_and_then_becomes_the_baseline() {
 }
 
 #[test]
+fn a_further_drop_with_another_cause_is_a_regression_of_its_own() {
+    let mut job = Job::healthy();
+    job.train(10, 1.1, |_| HEALTHY);
+    job.train(10, 1.2, |_| HEALTHY);
+    job.train(10, 2.0, only(2, Step { wait: 0.8, ..HEALTHY }));
+    let told = job.bench.run().regressions.iter().map(|r| (r.step, r.cause, r.ended_step)).collect::<Vec<_>>();
+    assert_eq!(told, [(21, Cause::Unknown, Some(41)), (41, Cause::DataWait, None)]);
+}
+
+#[test]
 fn the_baseline_survives_a_restart() {
     let mut job = Job::healthy();
     job.restart();
