@@ -1,6 +1,8 @@
-//! Users' text, made safe to show.
+//! Text for people: users' own made safe to show, and numbers and tables made easy to read.
 
 use std::fmt::{self, Write};
+
+use comfy_table::{CellAlignment, Table, presets};
 
 /// Shows text on one line of a log or terminal: control and direction-changing characters are spelt as escapes.
 pub struct Printable<'a>(pub &'a str);
@@ -43,6 +45,25 @@ pub fn grouped(number: impl Into<u128>) -> String {
 pub fn percent(ratio: f64) -> String {
     let digits = if ratio.abs() < 0.01 { 2 } else { 1 };
     format!("{}%", format!("{:.digits$}", ratio * 100.0).trim_end_matches('0').trim_end_matches('.'))
+}
+
+/// A number with an SI prefix on its unit, as in `51.47 GFLOP`.
+pub fn scaled(number: f64, unit: &str) -> String {
+    const PREFIXES: [&str; 9] = ["", "k", "M", "G", "T", "P", "E", "Z", "Y"];
+    let step = ((number.max(1.0).log10() / 3.0) as usize).min(PREFIXES.len() - 1);
+    let digits = if step == 0 { 0 } else { 2 };
+    format!("{:.digits$} {}{unit}", number / 1000_f64.powi(step as i32), PREFIXES[step])
+}
+
+/// A table of figures, each row with its name on the left.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
+        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt()
 }
 
 /// The known name that `given` is probably a misspelling of.
