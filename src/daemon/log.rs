@@ -96,6 +96,9 @@ fn introduce(run: &str, info: &RunInfo, gaps: &[Unavailable]) {
     for gap in gaps {
         warn!("{run}: no MFU: {}", Printable(&gap.detail));
     }
+    if !info.config_defaults.is_empty() {
+        info!("{run}: assumed of the model: {}", Printable(&info.config_defaults.join("; ")));
+    }
     if !info.uncounted.is_empty() {
         warn!("{run}: not counted: {}", Printable(&info.uncounted.join("; ")));
     }

@@ -29,7 +29,16 @@ struct Price {
 #[derive(Clone, Debug)]
 enum Rate {
     PerToken(f64),
-    Counted { cost: Cost, model_type: String, uncounted: Vec<String> },
+    Counted { cost: Cost, model_type: String, caveats: Caveats },
+}
+
+/// What a model's count leaves out, and what it takes for granted.
+#[derive(Clone, Debug, Default)]
+pub struct Caveats {
+    /// What the model has that is not counted, such as a vision tower.
+    pub uncounted: Vec<String>,
+    /// What the config left open, and its family's defaults settled.
+    pub config_defaults: Vec<String>,
 }
 
 /// The FLOPs of a span. What a declared cost does not tell is `None`.
@@ -113,12 +122,15 @@ impl Pricing {
         }
     }
 
-    /// What the models have that is not counted.
-    pub fn uncounted(&self) -> impl Iterator<Item = &String> {
-        self.prices().flat_map(|price| match &price.rate {
-            Ok(Rate::Counted { uncounted, .. }) => uncounted.as_slice(),
-            _ => &[],
-        })
+    pub fn caveats(&self) -> Caveats {
+        let mut all = Caveats::default();
+        for price in self.prices() {
+            if let Ok(Rate::Counted { caveats, .. }) = &price.rate {
+                all.uncounted.extend_from_slice(&caveats.uncounted);
+                all.config_defaults.extend_from_slice(&caveats.config_defaults);
+            }
+        }
+        all
     }
 
     /// Why no span can be priced from its tokens, if that is so.
@@ -155,7 +167,8 @@ impl Price {
         let unknown = |error: crate::model::ModelError| Reason::UnknownModel.because(error.to_string());
         let counted = |model: &Model| {
             let cost = model.cost(workload.mode, workload.lora.as_ref(), recompute).map_err(unknown)?;
-            Ok(Rate::Counted { cost, model_type: model.model_type().into(), uncounted: model.uncounted().into() })
+            let caveats = Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() };
+            Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats })
         };
         let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
             (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),

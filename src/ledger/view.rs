@@ -9,6 +9,7 @@ use super::Node;
 use super::counters::{HardwareFigures, HardwareTally};
 use super::devices::DeviceId;
 use super::figures::Figures;
+use super::pricing::Caveats;
 use super::rank::{Link, Rank, RankState};
 use super::regression::{Cause, Regression};
 use super::run::Run;
@@ -50,6 +51,8 @@ pub struct RunInfo {
     pub model_type: String,
     /// What the model has that is not counted.
     pub uncounted: Vec<String>,
+    /// What the config left open, and its family's defaults settled.
+    pub config_defaults: Vec<String>,
     pub flops_source: &'static str,
     pub precision: String,
     pub device_name: Option<String>,
@@ -180,12 +183,14 @@ impl RunView {
 impl RunInfo {
     pub(super) fn of(rank: &Rank, world_size: u32) -> RunInfo {
         let (hello, peak) = (&rank.hello, rank.placement.peak.as_ref().ok());
+        let Caveats { uncounted, config_defaults } = rank.pricing.caveats();
         RunInfo {
             world_size,
             simulated: hello.simulated,
             group: hello.group.clone(),
             model_type: rank.pricing.model_type().to_owned(),
-            uncounted: rank.pricing.uncounted().cloned().collect(),
+            uncounted,
+            config_defaults,
             flops_source: rank.flops_source(),
             precision: hello.precision.clone(),
             device_name: rank.placement.name.clone(),
