@@ -1,8 +1,36 @@
-//! The accepted input, on disk.
+//! The accepted input, on disk, and the way back from there into a ledger.
+//!
+//! One life of a daemon is a *recording*, which is written as a series of *segments*, each a file of JSON lines.
+
+mod configs;
+mod folder;
+mod player;
+mod record;
+mod recorder;
+mod recovery;
+mod replay;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+pub use folder::{Segment, first_line, is_header};
+pub use player::{Audience, Origin, Player};
+use recorder::SharedRecorder;
+pub use replay::{Overrides, Replay};
+use writer::Writer;
 
 use crate::daemon::{Context, Service};
+
+/// Start-up waits this long for baselines. Later ones still arrive.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(1);
+const SMALLEST_SIZE: f64 = 1e5;
+/// Deleting a segment should cost a small part of the history.
+const SEGMENTS_IN_A_FOLDER: u64 = 16;
+const LARGEST_SEGMENT_BYTES: u64 = 16_000_000;
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 #[group(id = "journal_options")]
@@ -11,8 +39,45 @@ pub struct Options {
     /// Keep the accepted input in this folder, for `mfud report` and for baselines that outlast the daemon
     #[arg(long, value_name = "DIR")]
     pub journal: Option<PathBuf>,
+
+    /// The most that the journal's folder holds; beyond it the oldest files are deleted
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
+    pub journal_size: u64,
 }
 
-pub fn start(_: &Context) -> anyhow::Result<Option<Service>> {
-    Ok(None)
+pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
+    let Options { journal: Some(folder), journal_size } = context.config.options.journal.clone() else {
+        return Ok(None);
+    };
+    let hub = context.hub.clone();
+    let segment_bytes = (journal_size / SEGMENTS_IN_A_FOLDER).min(LARGEST_SEGMENT_BYTES);
+    let recorder = SharedRecorder::new(segment_bytes as usize);
+    hub.health().add_sink(writer::SINK);
+    hub.observe(recorder.clone());
+
+    let (recovering, recovered) = mpsc::channel::<()>();
+    let source = recorder.clone();
+    // Even a look at the folder happens on this thread, since a network file system can hang.
+    let thread = std::thread::Builder::new().name("journal".into()).spawn(move || {
+        let mut writer = Writer::new(folder, journal_size, segment_bytes, hub.clone());
+        writer.follow(recovery::start(writer.folder(), writer.host(), hub, recovering));
+        writer.run(&source);
+    })?;
+    _ = recovered.recv_timeout(RECOVERY_PATIENCE);
+    Ok(Some(Service::new(move |_| {
+        recorder.close();
+        _ = thread.join();
+    })))
+}
+
+/// `500MB`, `2GiB`, or a number of bytes.
+fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_ascii_lowercase();
+    let prefix = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000_f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    let bytes = bytes.filter(|bytes| *bytes >= SMALLEST_SIZE);
+    bytes.map(|bytes| bytes as u64).ok_or_else(|| "expected a size of at least 100kB, such as 500MB or 2GiB".into())
 }

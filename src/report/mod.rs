@@ -1,3 +1,20 @@
-//! Summaries of finished runs.
+//! Summaries of runs, from journals and training logs, through the same ledger as the daemon's.
+//!
+//! Each ledger of a replay gives a [`part::Part`] of every run that it saw. Parts are grouped into a [`job::Job`], and
+//! that adds up to a [`Run`].
 
+pub mod compare;
+mod estimate;
+mod job;
+mod part;
+mod regressions;
+mod run;
+mod source;
+#[cfg(test)]
+mod tests;
 pub mod text;
+mod units;
+mod windows;
+
+pub use run::Run;
+pub use source::Reader;

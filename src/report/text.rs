@@ -1,10 +1,174 @@
 //! A run, for a terminal.
 
-use crate::ledger::RunView;
-use crate::text::{Printable, percent};
+use super::run::{Run, State};
+use super::units::{counted, date, duration, scaled, significant};
+use crate::ledger::{Breakdown, RunView};
+use crate::text::{Printable, grouped, percent};
+
+/// The length of a bar of 100%.
+const BAR_CELLS: f64 = 40.0;
+const REGRESSIONS_LISTED: usize = 20;
 
 /// A run's closing summary. It ends with a newline.
 pub fn summary(view: &RunView) -> String {
-    let mfu = view.total.figures.mfu.map_or("unknown".into(), percent);
-    format!("{}: MFU {mfu}\n", Printable(&view.run))
+    Run::of_view(view).as_ref().map(describe).unwrap_or_default()
+}
+
+/// All that a report says of a run. It ends with a newline.
+pub fn describe(run: &Run) -> String {
+    let facts = facts(run).into_iter().map(|(name, value)| format!("  {name:<14}{value}"));
+    let sections = [
+        vec![format!("{}: {}", run.run, circumstances(run)), setup(run)],
+        facts.collect(),
+        run.figures.breakdown.as_ref().map(breakdown).unwrap_or_default(),
+        regressions(run),
+        notes(run),
+    ];
+    let printed = sections.iter().map(|lines| {
+        lines.iter().filter(|line| !line.is_empty()).map(|line| format!("{}\n", Printable(line))).collect::<String>()
+    });
+    printed.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// How it ended, where and when.
+pub fn circumstances(run: &Run) -> String {
+    let state = match run.state {
+        State::Finished => "finished",
+        State::Lost => "ended without finishing",
+        State::Open => "not ended",
+    };
+    let nodes = (run.nodes > 1).then(|| format!(" on {} nodes", run.nodes)).unwrap_or_default();
+    let started = run.started.and_then(date).map(|date| format!("started {date}"));
+    list([Some(state.into()), Some(counted(run.devices, "device") + &nodes), started])
+}
+
+/// The inputs of its MFU.
+pub fn setup(run: &Run) -> String {
+    let info = &run.info;
+    list([
+        Some(info.model_type.clone()).filter(|model_type| !model_type.is_empty()),
+        info.seq_len.map(|length| format!("sequences of {}", significant(length))),
+        info.device_name.clone(),
+        info.peak_flops_per_device.map(|peak| format!("{} peak {} TFLOP/s", info.precision, significant(peak / 1e12))),
+    ])
+}
+
+/// Each known figure, with its name.
+pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
+    let (figures, hardware) = (&run.figures, &run.hardware);
+    let redone = (run.redone_steps > 0).then(|| format!("{} of them done before", grouped(run.redone_steps)));
+    let tokens = (run.tokens > 0.0).then(|| counted(run.tokens.round() as u64, "token"));
+    let facts = [
+        ("MFU", mfu(run)),
+        ("Per device", {
+            let tokens = figures.tokens_per_second_per_device.map(|rate| format!("{} tokens/s", significant(rate)));
+            list([tokens, figures.flops_per_second_per_device.map(|rate| scaled(rate, "FLOP/s"))])
+        }),
+        ("Work", list([Some(counted(run.steps, "step")), redone, tokens, per_step(figures.step_seconds)])),
+        ("Time", time(run)),
+        ("Cold start", cold_start(run)),
+        ("Steady state", steady_state(run)),
+        ("Peak memory", list([hardware.peak_memory_bytes.map(memory)])),
+        ("Energy", {
+            let per_token = hardware.joules_per_token.map(|joules| format!("{} J a token", significant(joules)));
+            list([hardware.joules.map(|joules| format!("{} kWh in training", significant(joules / 3.6e6))), per_token])
+        }),
+    ];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub fn memory(bytes: f64) -> String {
+    format!("{} GiB", significant(bytes / f64::from(1 << 30)))
+}
+
+fn mfu(run: &Run) -> String {
+    let figures = &run.figures;
+    let Some(mfu) = figures.mfu.map(percent) else {
+        let reasons: Vec<_> = run.mfu_unavailable.iter().map(|gap| gap.detail.as_str()).collect();
+        return format!("unknown: {}", reasons.join("; "));
+    };
+    let other = |name: &str, value: Option<f64>| {
+        value.map(percent).filter(|value| *value != mfu).map(|value| format!("{name} {value}"))
+    };
+    let others = list([
+        other("with full attention", figures.mfu_full_attention),
+        other("of the bf16 peak", figures.mfu_bf16),
+        other("HFU", figures.hfu),
+        run.hardware.ofu.map(|ofu| format!("OFU {}", percent(ofu))),
+    ]);
+    if others.is_empty() { mfu } else { format!("{mfu} ({others})") }
+}
+
+fn time(run: &Run) -> String {
+    let Some(goodput) = run.figures.goodput else { return String::new() };
+    format!("{}, {} of it training (goodput)", duration(run.seconds.sum()), percent(goodput))
+}
+
+fn cold_start(run: &Run) -> String {
+    let cold = &run.cold_start;
+    let warmup = (cold.warmup_seconds > 0.0).then(|| format!("{} of warm-up", duration(cold.warmup_seconds)));
+    let first = (cold.windows > 0).then(|| {
+        let windows = if cold.windows == 1 { "the first window" } else { "the first windows after each start" };
+        format!(
+            "{} in {windows}",
+            list([cold.mfu.map(|mfu| format!("MFU {}", percent(mfu))), per_step(cold.step_seconds)])
+        )
+    });
+    [warmup, first].into_iter().flatten().collect::<Vec<_>>().join("; then ")
+}
+
+fn steady_state(run: &Run) -> String {
+    let steady = &run.steady_state;
+    let margin = steady.mfu_margin.map(|margin| format!(" ± {:.2}", 100.0 * margin)).unwrap_or_default();
+    let mfu = steady.mfu.map(|mfu| format!("MFU {}{margin}", percent(mfu)));
+    let Some(pace) = per_step(steady.step_seconds) else { return String::new() };
+    format!("{} over {}", list([mfu, Some(pace)]), counted(steady.windows as u64, "window"))
+}
+
+fn per_step(seconds: Option<f64>) -> Option<String> {
+    seconds.map(|seconds| format!("{} a step", duration(seconds)))
+}
+
+fn breakdown(breakdown: &Breakdown) -> Vec<String> {
+    let shares = breakdown.shares().filter(|(_, _, share)| *share != 0.0).map(|(kind, pause, share)| {
+        let name = match kind {
+            "model" => "model FLOPs".into(),
+            "warmup" => "warm-up".into(),
+            "restart" => "restarts".into(),
+            "pause" => format!("pause: {pause}"),
+            "remainder" => "remainder (kernels, communication)".into(),
+            _ => kind.replace('_', " "),
+        };
+        let bar = "█".repeat((share.min(1.0) * BAR_CELLS).round() as usize);
+        format!("  {name:<35}{:>6.1}%  {bar}", 100.0 * share).trim_end().to_owned()
+    });
+    ["Where the peak went".into()].into_iter().chain(shares).collect()
+}
+
+fn regressions(run: &Run) -> Vec<String> {
+    if run.regressions.is_empty() {
+        return Vec::new();
+    }
+    let listed = run.regressions.iter().take(REGRESSIONS_LISTED).map(|regression| {
+        let end = regression.ended_step.map_or("not recovered".into(), |step| format!("until step {}", grouped(step)));
+        format!("  {} ({}, {end})", regression.summary, <&str>::from(regression.cause))
+    });
+    let more = run.regressions.len().checked_sub(REGRESSIONS_LISTED).filter(|more| *more > 0);
+    let more = more.map(|more| format!("  and {more} more, which --json lists"));
+    ["Regressions".into()].into_iter().chain(listed).chain(more).collect()
+}
+
+/// What qualifies the figures.
+pub fn notes(run: &Run) -> Vec<String> {
+    let assumed = run.assumptions.iter().map(|assumption| match *assumption {
+        "no_padding" => "batches hold no padding",
+        "fixed_length" => "every document is as long as the sequence",
+        other => other,
+    });
+    let assumed = assumed.collect::<Vec<_>>().join("; ");
+    run.notes.iter().cloned().chain((!assumed.is_empty()).then(|| format!("Assumed: {assumed}."))).collect()
+}
+
+fn list(items: impl IntoIterator<Item = Option<String>>) -> String {
+    items.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

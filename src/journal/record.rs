@@ -1,0 +1,199 @@
+//! The lines of a segment, in version 1 of the format.
+//!
+//! Every later release must read what these types write. A field or a kind of record may be added, since readers skip
+//! what they do not know; any other change needs a new version. Hellos, reports and custom peaks are stored in the form
+//! that users write them in, which is as much a promise. Nothing of the ledger's is stored as it is.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::configs::without_secrets;
+use crate::ledger::{self, ConnectionId, DeviceSample};
+use crate::peak::CustomDevice;
+use crate::protocol::{Hello, Report, Workload};
+
+pub const VERSION: u64 = 1;
+
+/// Each `time` is in seconds since 1970, on the clock of the recording's daemon.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Record<'a> {
+    #[serde(rename = "mfud_journal")]
+    Header(Header),
+    Config(Config),
+    State(State),
+    Settings {
+        time: f64,
+        settings: Settings,
+    },
+    Hello {
+        time: f64,
+        #[serde(flatten)]
+        seat: Box<Seat>,
+    },
+    Step(Step<'a>),
+    Bye {
+        time: f64,
+        connection: ConnectionId,
+    },
+    Disconnect {
+        time: f64,
+        connection: ConnectionId,
+    },
+    Devices {
+        time: f64,
+        devices: Vec<Device>,
+    },
+    #[serde(other, skip_serializing)]
+    Unknown,
+}
+
+/// The first line of a segment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub v: u64,
+    pub time: f64,
+    pub recording: String,
+    /// Counts from 1 within the recording.
+    pub segment: u64,
+    pub host: String,
+    /// The release that wrote it.
+    pub mfud: String,
+    /// The earlier recording whose baselines this daemon took over.
+    pub follows: Option<String>,
+    /// Input that came just before this segment was not written.
+    pub gap: bool,
+}
+
+/// The parts of a hello that can be megabytes. A segment holds them once, for all the hellos that share them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Config {
+    pub id: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lora: Option<Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, Workload>,
+}
+
+/// All that a reader needs of the segments before this one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct State {
+    pub time: f64,
+    pub settings: Settings,
+    pub devices: Vec<Device>,
+    pub ranks: Vec<Seat>,
+}
+
+/// A connection that speaks for a rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub connection: ConnectionId,
+    /// The `id` of the record that holds the rest of the hello.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<u64>,
+    pub hello: Hello,
+    /// In a `state`: the latest of each total.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Step<'a> {
+    pub time: f64,
+    pub connection: ConnectionId,
+    pub report: Cow<'a, Report>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    model: Option<Value>,
+    peak_tflops: Option<f64>,
+    peaks: Vec<CustomDevice>,
+    expect_mfu: Option<f64>,
+    stall_after_seconds: f64,
+    linger_seconds: f64,
+}
+
+/// A device, with its readings over the `seconds` before the record's time if it has any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    index: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uuid: Option<String>,
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ofu: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    power_watts: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_used_bytes: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clock_hertz: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slowdown: Option<f64>,
+}
+
+impl Record<'_> {
+    pub fn write_line(&self, to: &mut Vec<u8>) {
+        // Memory takes every write, and every key of a map is a string.
+        _ = serde_json::to_writer(&mut *to, self);
+        to.push(b'\n');
+    }
+
+    pub fn parse(line: &str) -> serde_json::Result<Record<'static>> {
+        // Nearly every line is a report, which needs no buffer to find its tag in.
+        if line.starts_with(r#"{"type":"step","#) {
+            return serde_json::from_str(line).map(Record::Step);
+        }
+        serde_json::from_str(line)
+    }
+}
+
+impl From<&ledger::Settings> for Settings {
+    fn from(settings: &ledger::Settings) -> Self {
+        let ledger::Settings { model, peak_tflops, peaks, expect_mfu, stall_after, linger } = settings.clone();
+        let model = model.map(without_secrets);
+        Settings { model, peak_tflops, peaks, expect_mfu, stall_after_seconds: stall_after, linger_seconds: linger }
+    }
+}
+
+impl From<Settings> for ledger::Settings {
+    fn from(settings: Settings) -> Self {
+        let Settings { model, peak_tflops, peaks, expect_mfu, stall_after_seconds, linger_seconds } = settings;
+        Self { model, peak_tflops, peaks, expect_mfu, stall_after: stall_after_seconds, linger: linger_seconds }
+    }
+}
+
+impl Device {
+    /// The device of a sample, without its readings.
+    pub fn named_by(sample: &DeviceSample) -> Device {
+        Device { index: sample.index, uuid: sample.uuid.clone(), name: sample.name.clone(), ..Device::default() }
+    }
+
+    pub fn is(&self, other: &Device) -> bool {
+        self.uuid == other.uuid && (self.uuid.is_some() || self.index == other.index)
+    }
+}
+
+impl From<&DeviceSample> for Device {
+    fn from(sample: &DeviceSample) -> Self {
+        let DeviceSample { interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown, .. } = *sample;
+        let seconds = Some(interval);
+        Device { seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown, ..Device::named_by(sample) }
+    }
+}
+
+impl From<Device> for DeviceSample {
+    fn from(device: Device) -> Self {
+        let Device { index, uuid, name, seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown } = device;
+        let interval = seconds.unwrap_or(0.0);
+        DeviceSample { index, uuid, name, interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown }
+    }
+}

@@ -1,0 +1,273 @@
+//! Turns the ledger's input into lines, and queues them for the writer. Nothing here touches a file.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::configs::{Configs, Stored};
+use super::record::{Device, Record, Seat, Settings, State, Step};
+use crate::daemon::Observer;
+use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input};
+use crate::protocol::{Counts, Hello, Message, Report};
+
+/// Beyond this much unwritten text, input is dropped until the writer has caught up.
+pub const QUEUE_BYTES: usize = 16 << 20;
+/// With this much waiting, the writer does not sleep out its period.
+const HURRY_BYTES: usize = 1 << 20;
+const DEVICES_KEPT: usize = 1024;
+
+pub enum Piece {
+    /// A new segment begins. `preamble` is what follows its header: configs and the state.
+    Start {
+        time: f64,
+        gap: bool,
+        preamble: Vec<u8>,
+    },
+    Lines(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub pieces: Vec<Piece>,
+    /// Records that were never queued.
+    pub dropped: u64,
+    pub is_last: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Unstarted,
+    Recording,
+    /// The state is kept up, so that the next segment is right whatever is missing before it.
+    Dropping,
+}
+
+#[derive(Default)]
+pub struct Recorder {
+    segment_bytes: usize,
+    phase: Phase,
+    batch: Batch,
+    queued_bytes: usize,
+    /// What the current segment may still take.
+    room: usize,
+    configs_in_segment: BTreeSet<u64>,
+
+    now: f64,
+    settings: Option<Settings>,
+    devices: Vec<Device>,
+    /// A device appeared while no rank was connected.
+    devices_are_news: bool,
+    seats: BTreeMap<ConnectionId, (Seat, Option<Arc<Stored>>)>,
+    configs: Configs,
+}
+
+impl Recorder {
+    pub fn new(segment_bytes: usize) -> Recorder {
+        Recorder { segment_bytes, ..Recorder::default() }
+    }
+
+    pub fn record(&mut self, time: f64, input: &Input) {
+        self.now = time;
+        match self.phase {
+            Phase::Recording if self.queued_bytes >= QUEUE_BYTES => self.phase = Phase::Dropping,
+            Phase::Recording if self.room == 0 => self.begin_segment(),
+            _ => {}
+        }
+        match *input {
+            Input::Message { connection, message: Message::Step(ref report) } => {
+                self.append(&Record::Step(Step { time, connection, report: Cow::Borrowed(report) }));
+                if let Some((seat, _)) = self.seats.get_mut(&connection) {
+                    advance(seat.report.get_or_insert_default(), report);
+                }
+            }
+            Input::Message { connection, message: Message::Hello(ref hello) } => self.hello(connection, hello),
+            Input::Message { connection, message: Message::Bye } => {
+                self.append(&Record::Bye { time, connection });
+                self.seats.remove(&connection);
+            }
+            Input::Disconnect { connection } => {
+                self.append(&Record::Disconnect { time, connection });
+                self.seats.remove(&connection);
+            }
+            Input::Devices(ref samples) => self.sample(samples),
+            Input::Settings(ref settings) => {
+                let settings = Settings::from(&**settings);
+                self.settings = Some(settings.clone());
+                self.append(&Record::Settings { time, settings });
+            }
+        }
+        if self.phase == Phase::Unstarted {
+            self.begin_segment();
+        }
+    }
+
+    pub fn take(&mut self) -> Batch {
+        self.queued_bytes = 0;
+        let is_last = self.batch.is_last;
+        mem::replace(&mut self.batch, Batch { is_last, ..Batch::default() })
+    }
+
+    /// The writer has lost its segment. Returns what was queued for it.
+    pub fn suspend(&mut self) -> Vec<Piece> {
+        (self.phase, self.queued_bytes) = (Phase::Dropping, 0);
+        mem::take(&mut self.batch.pieces)
+    }
+
+    /// Ends a gap, if there is one, with a new segment.
+    pub fn resume(&mut self) {
+        if self.phase == Phase::Dropping {
+            self.begin_segment();
+        }
+    }
+
+    fn hello(&mut self, connection: ConnectionId, hello: &Hello) {
+        if mem::take(&mut self.devices_are_news) {
+            self.append(&Record::Devices { time: self.now, devices: self.devices.clone() });
+        }
+        let mut hello = hello.clone();
+        let config = self.configs.take_from(&mut hello);
+        if let Some(config) = config.as_ref().filter(|_| self.phase == Phase::Recording)
+            && self.configs_in_segment.insert(config.id)
+        {
+            self.write(|lines| lines.extend_from_slice(&config.line));
+        }
+        let seat = Seat { connection, config: config.as_ref().map(|config| config.id), hello, report: None };
+        self.append(&Record::Hello { time: self.now, seat: Box::new(seat.clone()) });
+        self.seats.insert(connection, (seat, config));
+    }
+
+    /// Readings of an idle node enter no figure, and would push the runs out of the journal.
+    fn sample(&mut self, samples: &[DeviceSample]) {
+        let idle = self.seats.is_empty();
+        for device in samples.iter().map(Device::named_by) {
+            match self.devices.iter().position(|known| known.is(&device)) {
+                Some(at) if self.devices[at] != device => self.devices[at] = device,
+                None if self.devices.len() < DEVICES_KEPT => self.devices.push(device),
+                _ => continue,
+            }
+            self.devices_are_news |= idle;
+        }
+        if !idle {
+            self.append(&Record::Devices { time: self.now, devices: samples.iter().map(Device::from).collect() });
+        }
+    }
+
+    fn begin_segment(&mut self) {
+        let mut preamble = Vec::new();
+        self.configs_in_segment.clear();
+        for config in self.seats.values().filter_map(|(_, config)| config.as_ref()) {
+            if self.configs_in_segment.insert(config.id) {
+                preamble.extend_from_slice(&config.line);
+            }
+        }
+        let state = State {
+            time: self.now,
+            settings: self.settings.clone().unwrap_or_else(|| Settings::from(&ledger::Settings::default())),
+            devices: self.devices.clone(),
+            ranks: self.seats.values().map(|(seat, _)| seat.clone()).collect(),
+        };
+        Record::State(state).write_line(&mut preamble);
+        // However large the preamble is, it never makes up more than half of what is written.
+        self.room = self.segment_bytes.max(preamble.len());
+        self.queued_bytes += preamble.len();
+        self.batch.pieces.push(Piece::Start { time: self.now, gap: self.phase == Phase::Dropping, preamble });
+        (self.phase, self.devices_are_news) = (Phase::Recording, false);
+    }
+
+    fn append(&mut self, record: &Record) {
+        match self.phase {
+            Phase::Recording => self.write(|lines| record.write_line(lines)),
+            Phase::Dropping => self.batch.dropped += 1,
+            Phase::Unstarted => {}
+        }
+    }
+
+    fn write(&mut self, add: impl FnOnce(&mut Vec<u8>)) {
+        if !matches!(self.batch.pieces.last(), Some(Piece::Lines(_))) {
+            self.batch.pieces.push(Piece::Lines(Vec::new()));
+        }
+        if let Some(Piece::Lines(lines)) = self.batch.pieces.last_mut() {
+            let before = lines.len();
+            add(lines);
+            self.queued_bytes += lines.len() - before;
+            self.room = self.room.saturating_sub(lines.len() - before);
+        }
+    }
+}
+
+/// Brings `totals` up to `report`, in which a total that is left out has not changed.
+fn advance(totals: &mut Report, report: &Report) {
+    let Report { step, t, flops, data_wait, forward, .. } = *report;
+    let Counts { tokens, slots, length_squares, decoder_tokens } = latest(totals.counts(), report.counts());
+    let (mut parts, mut paused) = (mem::take(&mut totals.parts), mem::take(&mut totals.paused));
+    for (name, &counts) in &report.parts {
+        let part = parts.entry(name.clone()).or_default();
+        *part = latest(*part, counts);
+    }
+    paused.extend(report.paused.iter().map(|(name, &seconds)| (name.clone(), seconds)));
+    *totals = Report {
+        step,
+        t,
+        tokens,
+        slots,
+        length_squares,
+        decoder_tokens,
+        parts,
+        flops: flops.or(totals.flops),
+        data_wait: data_wait.or(totals.data_wait),
+        forward: forward.or(totals.forward),
+        paused,
+        pause: report.pause.clone(),
+    };
+}
+
+fn latest(before: Counts, after: Counts) -> Counts {
+    let [tokens, slots, length_squares, decoder_tokens] =
+        std::array::from_fn(|i| after.named()[i].1.or(before.named()[i].1));
+    Counts { tokens, slots, length_squares, decoder_tokens }
+}
+
+/// The recorder, between the hub that feeds it and the writer that empties it.
+#[derive(Clone)]
+pub struct SharedRecorder(Arc<(Mutex<Recorder>, Condvar)>);
+
+impl SharedRecorder {
+    pub fn new(segment_bytes: usize) -> SharedRecorder {
+        SharedRecorder(Arc::new((Mutex::new(Recorder::new(segment_bytes)), Condvar::new())))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Recorder> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Locks the recorder after `period`, or sooner if it has much to write or was closed.
+    pub fn wait(&self, period: Duration) -> MutexGuard<'_, Recorder> {
+        let can_wait = |recorder: &mut Recorder| recorder.queued_bytes < HURRY_BYTES && !recorder.batch.is_last;
+        self.0.1.wait_timeout_while(self.lock(), period, can_wait).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    pub fn close(&self) {
+        self.lock().batch.is_last = true;
+        self.0.1.notify_one();
+    }
+}
+
+impl Observer for SharedRecorder {
+    fn input(&mut self, now: f64, input: &Input) {
+        let mut recorder = self.lock();
+        let before = recorder.queued_bytes;
+        recorder.record(now, input);
+        if before < HURRY_BYTES && recorder.queued_bytes >= HURRY_BYTES {
+            self.0.1.notify_one();
+        }
+    }
+
+    fn event(&mut self, event: &Event) {
+        if let Event::Dismissed { connection, .. } = event {
+            self.lock().seats.remove(connection);
+        }
+    }
+}

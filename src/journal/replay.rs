@@ -1,0 +1,227 @@
+//! Reads segments back into ledgers: one for each recording, as there was one for each daemon.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::configs;
+use super::folder::{Segment, parse_header};
+use super::player::{Audience, Detectors, Origin, Player};
+use super::record::{Config, Device, Header, Record, Seat, State};
+use crate::ledger::{ConnectionId, Input, Settings};
+use crate::protocol::{Message, Report};
+use crate::text::{Printable, grouped, shortened};
+
+/// More than a daemon ever writes on one line.
+const LINE_BYTES: u64 = 2 * configs::KEPT_BYTES as u64;
+const WARNINGS_KEPT: usize = 20;
+/// Stands in for a config that is not there, so that the rank gets no MFU rather than that of the daemon's model.
+const MISSING_MODEL: &str = "(missing from the journal)";
+
+/// What takes the place of the settings that the daemon had.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub model: Option<Value>,
+    pub peak_tflops: Option<f64>,
+    pub expect_mfu: Option<f64>,
+}
+
+impl Overrides {
+    pub fn apply(&self, settings: Settings) -> Settings {
+        Settings {
+            model: self.model.clone().or(settings.model),
+            peak_tflops: self.peak_tflops.or(settings.peak_tflops),
+            expect_mfu: self.expect_mfu.or(settings.expect_mfu),
+            ..settings
+        }
+    }
+}
+
+pub struct Replay<'a, A> {
+    overrides: Overrides,
+    audience: &'a mut A,
+    /// That of the segment being read.
+    header: Option<Header>,
+    configs: HashMap<u64, Config>,
+    /// Something is missing between the last record that was played and the next state.
+    after_gap: bool,
+    playing: Option<(Player, Origin)>,
+    /// What each recording leaves to the one that follows it: its lineage and its detectors.
+    estates: HashMap<String, (String, Detectors)>,
+    warnings: Vec<String>,
+}
+
+impl<'a, A: Audience> Replay<'a, A> {
+    pub fn new(overrides: Overrides, audience: &'a mut A) -> Self {
+        let (configs, estates, warnings) = Default::default();
+        Replay { overrides, audience, header: None, configs, after_gap: false, playing: None, estates, warnings }
+    }
+
+    pub fn read_segments(&mut self, mut segments: Vec<Segment>) -> anyhow::Result<()> {
+        Segment::sort(&mut segments);
+        for Segment { path, .. } in segments {
+            let name = path.display().to_string();
+            match File::open(&path) {
+                // A running daemon has deleted it since it was listed.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                file => self.read(BufReader::with_capacity(1 << 16, file.context(name.clone())?), &name)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads one segment, or several that were joined in their order.
+    pub fn read(&mut self, mut stream: impl BufRead, name: &str) -> anyhow::Result<()> {
+        let (mut line, mut number) = (Vec::new(), 0_u64);
+        let (mut skipped, mut first_problem) = (0_u64, None);
+        while (&mut stream).take(LINE_BYTES).read_until(b'\n', &mut line).with_context(|| name.to_owned())? > 0 {
+            number += 1;
+            if let Err(problem) = self.take_line(&line).with_context(|| name.to_owned())? {
+                self.after_gap = true;
+                if line.ends_with(b"\n") || line.len() as u64 == LINE_BYTES {
+                    skipped += 1;
+                    first_problem.get_or_insert_with(|| format!("line {number}: {}", shortened(&problem, 200)));
+                } else {
+                    self.warn(format!("{name}: its last line is torn, and was skipped"));
+                }
+            }
+            line.clear();
+        }
+        if let Some(problem) = first_problem {
+            self.warn(format!("{name}: damaged lines were skipped: {}, the first being {problem}", grouped(skipped)));
+        }
+        Ok(())
+    }
+
+    /// Returns the warnings.
+    pub fn finish(mut self) -> Vec<String> {
+        self.end_ledger();
+        self.warnings
+    }
+
+    pub(super) fn into_detectors(mut self, recording: &str) -> Detectors {
+        self.end_ledger();
+        self.estates.remove(recording).unwrap_or_default().1
+    }
+
+    /// The outer error ends the replay; the inner one is why this line was skipped.
+    fn take_line(&mut self, line: &[u8]) -> anyhow::Result<Result<(), String>> {
+        let text = str::from_utf8(line).map_err(|error| error.to_string());
+        Ok(match text.and_then(|text| Record::parse(text).map_err(|error| error.to_string())) {
+            // A header is read apart, so that one of another version is refused by name whatever its fields are.
+            record @ (Ok(Record::Header(_)) | Err(_)) => match parse_header(line)? {
+                Some(header) => {
+                    self.begin_segment(header);
+                    Ok(())
+                }
+                None if line.trim_ascii().is_empty() => Ok(()),
+                None => record.map(drop),
+            },
+            Ok(record) => self.take_record(record),
+        })
+    }
+
+    fn take_record(&mut self, record: Record) -> Result<(), String> {
+        match record {
+            Record::Step(step) => self.report(step.time, step.connection, step.report.into_owned()),
+            Record::Hello { time, seat } => self.hello(time, &seat),
+            Record::Bye { time, connection } => self.play(time, &Input::Message { connection, message: Message::Bye }),
+            Record::Disconnect { time, connection } => self.play(time, &Input::Disconnect { connection }),
+            Record::Devices { time, devices } => self.devices(time, devices),
+            Record::Settings { time, settings } => self.settings(time, settings.into()),
+            Record::State(state) => self.state(state),
+            Record::Config(config) => {
+                self.configs.insert(config.id, config);
+                Ok(())
+            }
+            Record::Header(_) | Record::Unknown => Ok(()),
+        }
+    }
+
+    fn begin_segment(&mut self, header: Header) {
+        match self.header.as_ref().filter(|last| last.recording == header.recording) {
+            Some(last) => self.after_gap |= header.gap || header.segment.checked_sub(1) != Some(last.segment),
+            None => self.end_ledger(),
+        }
+        self.configs.clear();
+        self.header = Some(header);
+    }
+
+    /// A state repeats what the segments before it said, so it is played only as far as those were not.
+    fn state(&mut self, state: State) -> Result<(), String> {
+        let connections = state.ranks.iter().map(|seat| seat.connection);
+        // While the same ranks stay connected, their totals bridge any gap. Otherwise nobody knows what it held.
+        let goes_on = self.playing.as_ref().is_some_and(|(player, _)| player.seats_exactly(connections));
+        let after_gap = std::mem::take(&mut self.after_gap);
+        if !goes_on {
+            self.begin_ledger();
+        } else if !after_gap {
+            return Ok(());
+        } else if let Some(header) = &self.header {
+            let (recording, segment) = (&header.recording, header.segment);
+            self.warn(format!("{recording}: input is missing before segment {segment}; the totals there bridge it"));
+        }
+        let State { time, settings, devices, ranks } = state;
+        let mut outcome = self.settings(time, settings.into()).and(self.devices(time, devices));
+        if !goes_on {
+            outcome = ranks.iter().map(|seat| self.hello(time, seat)).fold(outcome, Result::and);
+        }
+        let totals = ranks.into_iter().filter_map(|seat| Some((seat.connection, seat.report?)));
+        totals.map(|(connection, report)| self.report(time, connection, report)).fold(outcome, Result::and)
+    }
+
+    fn begin_ledger(&mut self) {
+        self.end_ledger();
+        let Some(Header { recording, follows, host, .. }) = &self.header else { return };
+        let estate = self.estates.remove(recording).or_else(|| self.estates.remove(follows.as_ref()?));
+        let (lineage, detectors) = estate.unwrap_or_else(|| (recording.clone(), Vec::new()));
+        self.playing = Some((Player::knowing(detectors), Origin { host: host.clone(), lineage }));
+    }
+
+    fn end_ledger(&mut self) {
+        if let Some(((player, origin), header)) = self.playing.take().zip(self.header.as_ref()) {
+            let detectors = player.finish(Some(&origin), self.audience);
+            self.estates.insert(header.recording.clone(), (origin.lineage, detectors));
+        }
+    }
+
+    fn settings(&mut self, time: f64, settings: Settings) -> Result<(), String> {
+        self.play(time, &Input::Settings(Box::new(self.overrides.apply(settings))))
+    }
+
+    fn devices(&mut self, time: f64, devices: Vec<Device>) -> Result<(), String> {
+        self.play(time, &Input::Devices(devices.into_iter().map(Into::into).collect()))
+    }
+
+    fn hello(&mut self, time: f64, seat: &Seat) -> Result<(), String> {
+        let mut hello = Box::new(seat.hello.clone());
+        match seat.config.map(|id| self.configs.get(&id).cloned()) {
+            Some(Some(config)) => (hello.model, hello.lora, hello.parts) = (config.model, config.lora, config.parts),
+            Some(None) => (hello.model, hello.flops_per_token) = (Some(MISSING_MODEL.into()), None),
+            None => {}
+        }
+        hello.check().map_err(|rejection| rejection.message)?;
+        self.play(time, &Input::Message { connection: seat.connection, message: Message::Hello(hello) })
+    }
+
+    fn report(&mut self, time: f64, connection: ConnectionId, report: Report) -> Result<(), String> {
+        report.check().map_err(|rejection| rejection.message)?;
+        self.play(time, &Input::Message { connection, message: Message::Step(report) })
+    }
+
+    fn play(&mut self, time: f64, input: &Input) -> Result<(), String> {
+        let (player, _) = self.playing.as_mut().ok_or("the segment's `state` is missing")?;
+        player.play(time, input, self.audience).map_err(|rejection| rejection.message)
+    }
+
+    fn warn(&mut self, warning: String) {
+        match self.warnings.len() {
+            ..WARNINGS_KEPT => self.warnings.push(Printable(&warning).to_string()),
+            WARNINGS_KEPT => self.warnings.push("further warnings are left out".into()),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A figure over many windows, with how far their scatter leaves it open.
+
+use super::windows::{Quotient, Row};
+
+const BATCHES: usize = 10;
+/// The 97.5th percentile of Student's t for 3 to 10 batches.
+const T: [f64; 8] = [4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Estimate {
+    pub value: Option<f64>,
+    /// Half the width of the 95% confidence interval. It needs three windows.
+    pub margin: Option<f64>,
+}
+
+impl Estimate {
+    /// By batch means: neighbouring windows are correlated, and tenths of a run much less so.
+    pub fn of(rows: &[&Row], figure: fn(&Row) -> Quotient) -> Estimate {
+        let rows: Vec<_> = rows.iter().filter(|row| figure(row).value().is_some()).collect();
+        let count = rows.len().min(BATCHES);
+        let batch = |i: usize| &rows[i * rows.len() / count..(i + 1) * rows.len() / count];
+        let batches: Vec<_> = (0..count).map(|i| Quotient::sum(batch(i).iter().map(|row| figure(row)))).collect();
+        let whole = Quotient::sum(batches.iter().copied());
+        let margin = whole.value().zip(count.checked_sub(3)).map(|(value, at)| {
+            let squares: f64 = batches.iter().map(|batch| (batch.top - value * batch.bottom).powi(2)).sum();
+            T[at] * (squares * count as f64 / (count - 1) as f64).sqrt() / whole.bottom
+        });
+        Estimate { value: whole.value(), margin }
+    }
+
+    /// This over `base`. Their errors are taken as independent.
+    pub fn over(self, base: Estimate) -> Estimate {
+        let value = self.value.zip(base.value).and_then(|(top, bottom)| Quotient { top, bottom }.value());
+        let margin = || Some(self.margin?.hypot(value? * base.margin?) / base.value?);
+        Estimate { value, margin: margin() }
+    }
+}

@@ -1,0 +1,60 @@
+//! Which parts make up one job. A name alone does not tell: a script that is started twice has the same name twice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::part::Part;
+
+pub struct Job {
+    /// For each node, or each place in the job that nodes took in turn, its parts in the order of time.
+    pub nodes: Vec<Vec<Part>>,
+}
+
+impl Job {
+    /// The jobs in the order in which they began.
+    pub fn group(mut parts: Vec<Part>) -> Vec<Job> {
+        parts.sort_by(|a, b| a.history.since.total_cmp(&b.history.since));
+        let mut jobs: Vec<Job> = Vec::new();
+        let mut by_name: BTreeMap<Arc<str>, Vec<usize>> = BTreeMap::new();
+        for part in parts {
+            let namesakes = by_name.entry(part.view.run.clone()).or_default();
+            let latest = |fits: fn(&Job, &Part) -> bool| namesakes.iter().copied().rfind(|&at| fits(&jobs[at], &part));
+            let home = latest(Job::was_begun_by).or_else(|| latest(Job::is_extended_by));
+            match home.filter(|_| part.origin.is_some()) {
+                Some(at) => jobs[at].add(part),
+                None => {
+                    namesakes.extend(part.origin.is_some().then_some(jobs.len()));
+                    jobs.push(Job { nodes: vec![vec![part]] });
+                }
+            }
+        }
+        jobs
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.nodes.iter().flatten()
+    }
+
+    /// The same processes go on under another daemon, or the daemon took over this run's baseline.
+    fn was_begun_by(&self, part: &Part) -> bool {
+        let lineage = |part: &'_ Part| part.origin.as_ref().map(|origin| origin.lineage.clone());
+        self.parts().any(|own| {
+            own.shares_a_rank_with(part)
+                && (lineage(own) == lineage(part) || !own.history.attempts.is_disjoint(&part.history.attempts))
+        })
+    }
+
+    /// The part is another node of this job, or resumes it from a checkpoint.
+    fn is_extended_by(&self, part: &Part) -> bool {
+        let beside =
+            |own: &Part| own.view.info.world_size == part.view.info.world_size && !own.shares_a_rank_with(part);
+        self.parts().all(beside) || self.parts().any(|own| own.history.first_step < part.history.first_step)
+    }
+
+    fn add(&mut self, part: Part) {
+        match self.nodes.iter_mut().find(|node| node.last().is_some_and(|last| last.shares_a_rank_with(&part))) {
+            Some(node) => node.push(part),
+            None => self.nodes.push(vec![part]),
+        }
+    }
+}

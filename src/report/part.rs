@@ -1,0 +1,147 @@
+//! What one ledger saw of a run: one node's share, for as long as one daemon lived.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::windows::Row;
+use crate::journal::{Audience, Origin};
+use crate::ledger::{Event, Ledger, Regression, RunView};
+use crate::protocol::Hello;
+use crate::text::shortened;
+
+const CONFIG_KEYS_KEPT: usize = 256;
+const CONFIG_TEXT_BYTES: usize = 64;
+
+pub struct Part {
+    pub view: RunView,
+    /// `None` for a training log.
+    pub origin: Option<Origin>,
+    /// When its last rank left, or its ledger's input ended.
+    pub until: f64,
+    pub history: History,
+}
+
+/// What a view does not hold.
+#[derive(Default)]
+pub struct History {
+    pub since: f64,
+    /// Where the first attempt began.
+    pub first_step: u64,
+    pub attempts: BTreeSet<(u32, String)>,
+    /// The plain values of the model's config and of its adapter's, for telling runs apart.
+    pub config: BTreeMap<String, Value>,
+    pub windows: Vec<Row>,
+    /// Each when it began, and again when it ended.
+    pub regressions: Vec<Regression>,
+}
+
+impl Part {
+    pub fn ranks(&self) -> impl Iterator<Item = u32> {
+        self.view.ranks.iter().map(|rank| rank.rank)
+    }
+
+    pub fn shares_a_rank_with(&self, other: &Part) -> bool {
+        self.ranks().any(|rank| other.view.ranks.binary_search_by_key(&rank, |view| view.rank).is_ok())
+    }
+}
+
+#[derive(Default)]
+struct Draft {
+    history: History,
+    /// The step at which the latest attempt's warm-up ends.
+    warm_from: u64,
+    /// The view when the run last ended, taken then because the ledger may forget it.
+    last_view: Option<RunView>,
+}
+
+/// Gathers the parts of a replay.
+#[derive(Default)]
+pub struct Collector {
+    /// Runs of any other name are passed over.
+    only: Option<String>,
+    drafts: BTreeMap<Arc<str>, Draft>,
+    /// Runs that the current ledger forgot before their name came back.
+    forgotten: Vec<Draft>,
+    pub passed_over: BTreeSet<String>,
+    pub parts: Vec<Part>,
+}
+
+impl Collector {
+    pub fn only(run: Option<String>) -> Collector {
+        Collector { only: run, ..Collector::default() }
+    }
+
+    fn edit(&mut self, run: &str, change: impl FnOnce(&mut Draft)) {
+        if let Some(draft) = self.drafts.get_mut(run) {
+            change(draft);
+        }
+    }
+}
+
+impl Audience for Collector {
+    fn hello(&mut self, ledger: &Ledger, now: f64, hello: &Hello) {
+        let name = hello.run.as_str();
+        if self.only.as_ref().is_some_and(|only| only != name) {
+            self.passed_over.insert(name.into());
+            return;
+        }
+        let had_ended = self.drafts.get(name).is_some_and(|draft| draft.last_view.is_some());
+        if had_ended && ledger.run(now, name).is_none() {
+            self.forgotten.extend(self.drafts.remove(name));
+        }
+        let draft = self.drafts.entry(name.into()).or_insert_with(|| Draft {
+            history: History { since: now, first_step: hello.first_step, ..History::default() },
+            ..Draft::default()
+        });
+        draft.warm_from = hello.first_step + hello.warmup_steps;
+        draft.history.attempts.extend(hello.attempt.clone().map(|attempt| (hello.rank, attempt)));
+        if hello.model.is_some() || hello.lora.is_some() {
+            draft.history.config =
+                plain_values("model", &hello.model).chain(plain_values("lora", &hello.lora)).collect();
+        }
+    }
+
+    fn event(&mut self, ledger: &Ledger, now: f64, event: Event) {
+        match event {
+            Event::Joined { run, .. } => self.edit(&run, |draft| draft.last_view = None),
+            Event::Window { window, .. } => self.edit(&window.run, |draft| {
+                let cold = window.step.saturating_sub(window.steps) <= draft.warm_from;
+                draft.history.windows.push(Row::of(&window, cold));
+            }),
+            Event::Regression { run, regression } => {
+                self.edit(&run, |draft| draft.history.regressions.push(regression))
+            }
+            Event::Ended { run, .. } => self.edit(&run, |draft| draft.last_view = ledger.run(now, &run)),
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, ledger: &Ledger, now: f64, origin: Option<&Origin>) {
+        let current = std::mem::take(&mut self.drafts).into_iter().map(|(name, mut draft)| {
+            draft.last_view = draft.last_view.or_else(|| ledger.run(now, &name));
+            draft
+        });
+        self.parts.extend(self.forgotten.drain(..).chain(current).filter_map(
+            |Draft { history, last_view, .. }| {
+                let view = last_view?;
+                Some(Part { until: view.ended.unwrap_or(now), view, origin: origin.cloned(), history })
+            },
+        ));
+    }
+}
+
+/// A preset's name under `prefix`, or each number, flag and word of a config under `prefix.key`.
+fn plain_values(prefix: &str, config: &Option<Value>) -> impl Iterator<Item = (String, Value)> {
+    let preset = config.iter().filter(|config| config.is_string()).map(move |name| (prefix.to_owned(), name));
+    let fields = config.iter().filter_map(Value::as_object).flatten();
+    let fields = fields.filter(|(key, _)| !key.starts_with('_') && *key != "model_type");
+    let named = fields.map(move |(key, value)| (format!("{prefix}.{}", shortened(key, CONFIG_TEXT_BYTES)), value));
+    let plain = preset.chain(named).filter_map(|(key, value)| match value {
+        Value::String(text) => Some((key, shortened(text, CONFIG_TEXT_BYTES).into())),
+        Value::Number(_) | Value::Bool(_) => Some((key, value.clone())),
+        _ => None,
+    });
+    plain.take(CONFIG_KEYS_KEPT)
+}

@@ -1,0 +1,282 @@
+//! A whole run, summed over its nodes and daemons. As JSON, these are the runs of `mfud report`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::estimate::Estimate;
+use super::job::Job;
+use super::part::{History, Part};
+use super::units::duration;
+use super::windows::{self, Quotient, Row};
+use crate::ledger::{
+    Figures, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView, Tally,
+    Unavailable,
+};
+use crate::text::{grouped, percent};
+
+const GAPS_NAMED: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub struct Run {
+    pub run: Arc<str>,
+    pub state: State,
+    /// In seconds since 1970. A log has no clock.
+    pub started: Option<f64>,
+    pub ended: Option<f64>,
+    pub nodes: usize,
+    pub devices: u64,
+    #[serde(flatten)]
+    pub info: RunInfo,
+    pub steps: u64,
+    pub redone_steps: u64,
+    pub tokens: f64,
+    pub model_flops: Option<f64>,
+    pub peak_flops: Option<f64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    #[serde(flatten)]
+    pub hardware: HardwareFigures,
+    pub mfu_unavailable: Vec<Unavailable>,
+    pub assumptions: BTreeSet<&'static str>,
+    /// The mean over ranks.
+    pub seconds: Phases,
+    pub cold_start: ColdStart,
+    pub steady_state: SteadyState,
+    pub regressions: Vec<Regression>,
+    pub notes: Vec<String>,
+    pub ranks: Vec<Rank>,
+    pub windows: Vec<Row>,
+    #[serde(skip)]
+    pub config: BTreeMap<String, Value>,
+    /// Padding included, so that it tells the size of the batch.
+    #[serde(skip)]
+    pub slots_per_step_per_device: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Finished,
+    /// A rank went without `bye`.
+    Lost,
+    /// A rank was connected where the input ends.
+    Open,
+}
+
+/// Warm-up, and the first window after it, over all of the run's starts.
+#[derive(Debug, Serialize)]
+pub struct ColdStart {
+    pub warmup_seconds: f64,
+    pub windows: usize,
+    pub mfu: Option<f64>,
+    pub step_seconds: Option<f64>,
+}
+
+/// All the other windows. A margin is half the width of a 95% confidence interval.
+#[derive(Debug, Serialize)]
+pub struct SteadyState {
+    pub windows: usize,
+    pub mfu: Option<f64>,
+    pub mfu_margin: Option<f64>,
+    pub tokens_per_second_per_device: Option<f64>,
+    pub tokens_per_second_per_device_margin: Option<f64>,
+    pub step_seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Rank {
+    pub rank: u32,
+    pub host: Option<String>,
+    pub stage: u32,
+    pub tokens: f64,
+    pub mfu: Option<f64>,
+    pub data_wait_seconds: Option<f64>,
+    pub forward_seconds: Option<f64>,
+}
+
+/// One rank's views, the earliest first, each with its part.
+type Lives<'a> = Vec<(&'a RankView, &'a Part)>;
+
+impl Run {
+    /// A run as a live ledger shows it, which is without its windows.
+    pub fn of_view(view: &RunView) -> Option<Run> {
+        let history = History { regressions: view.regressions.clone(), ..History::default() };
+        Run::of(Job { nodes: vec![vec![Part { view: view.clone(), origin: None, until: 0.0, history }]] })
+    }
+
+    pub(super) fn of(mut job: Job) -> Option<Run> {
+        let mut notes = gaps(&job);
+        let mut windows = windows::merge(job.nodes.iter_mut().map(|node| drain(node, |it| &mut it.windows)).collect());
+        let regressions = job.nodes.iter_mut().map(|node| drain(node, |it| &mut it.regressions)).collect();
+        let mut regressions = super::regressions::merge(regressions);
+
+        let (mut tally, mut hardware) = (Tally::default(), HardwareTally::default());
+        let mut ranks: BTreeMap<u32, Lives> = BTreeMap::new();
+        let mut parts: Vec<_> = job.parts().collect();
+        parts.sort_by(|a, b| a.history.since.total_cmp(&b.history.since));
+        for &part in &parts {
+            tally.add(&part.view.total.tally);
+            hardware.add(&part.view.total.hardware_tally);
+            part.view.ranks.iter().for_each(|rank| ranks.entry(rank.rank).or_default().push((rank, part)));
+        }
+        // The latest start describes the run, unless it is a pipeline stage that has no cost.
+        let speaker = parts.iter().max_by_key(|part| !part.view.info.flops_source.is_empty())?;
+        let info = speaker.view.info.clone();
+        let current: Vec<_> = ranks.range(..info.world_size).filter_map(|(_, lives)| Some(lives.last()?.0)).collect();
+        let most = |count: fn(&RankView) -> u64| {
+            let sum = |lives: &Lives| lives.iter().map(|(rank, _)| count(rank)).fold(0, u64::saturating_add);
+            ranks.values().map(sum).max().unwrap_or(0)
+        };
+        let mut seconds = Phases::default();
+        seconds.add(&tally.seconds, 1.0 / ranks.len() as f64);
+        let figures = Figures::of(&tally);
+        let dated = speaker.origin.is_some();
+        if dated {
+            notes.extend(coverage(current.len(), info.world_size));
+        } else {
+            windows.iter_mut().for_each(|row| row.time = f64::NAN);
+            regressions.iter_mut().for_each(|regression| regression.time = f64::NAN);
+        }
+        notes.extend(doubts(&info, &figures));
+        let slots_per_second = Quotient { top: tally.fill.bottom, bottom: tally.throughput.bottom }.value();
+
+        Some(Run {
+            run: speaker.view.run.clone(),
+            state: State::of(&current),
+            started: parts.first().map(|part| part.history.since).filter(|_| dated),
+            ended: parts.iter().map(|part| part.until).reduce(f64::max).filter(|_| dated),
+            nodes: job.nodes.len(),
+            devices: current.iter().map(|rank| u64::from(rank.device_count)).sum(),
+            steps: most(|rank| rank.steps),
+            redone_steps: most(|rank| rank.redone_steps),
+            tokens: parts.iter().map(|part| part.view.total.tokens).sum(),
+            model_flops: figures.mfu.map(|_| tally.rated.flops.model),
+            peak_flops: figures.mfu.map(|_| tally.rated.capacity.train),
+            hardware: hardware.figures(),
+            mfu_unavailable: if figures.mfu.is_none() { speaker.view.mfu_unavailable.clone() } else { Vec::new() },
+            assumptions: parts.iter().flat_map(|part| &part.view.assumptions).copied().collect(),
+            cold_start: ColdStart::of(&windows, seconds.warmup),
+            steady_state: SteadyState::of(&windows),
+            regressions,
+            ranks: ranks.values().filter_map(Rank::of).collect(),
+            config: speaker.history.config.clone(),
+            slots_per_step_per_device: slots_per_second.zip(figures.step_seconds).map(|(rate, step)| rate * step),
+            info,
+            figures,
+            seconds,
+            notes,
+            windows,
+        })
+    }
+}
+
+impl State {
+    fn of(ranks: &[&RankView]) -> State {
+        let any = |wanted: &[RankState]| ranks.iter().any(|rank| wanted.contains(&rank.state));
+        if any(&[RankState::Training, RankState::Paused, RankState::Stalled]) {
+            State::Open
+        } else if any(&[RankState::Lost]) {
+            State::Lost
+        } else {
+            State::Finished
+        }
+    }
+}
+
+impl ColdStart {
+    fn of(windows: &[Row], warmup_seconds: f64) -> ColdStart {
+        let cold = || windows.iter().filter(|row| row.cold);
+        ColdStart {
+            warmup_seconds,
+            windows: cold().count(),
+            mfu: Quotient::sum(cold().map(|row| row.mfu)).value(),
+            step_seconds: Quotient::sum(cold().map(|row| row.step_seconds)).value(),
+        }
+    }
+}
+
+impl SteadyState {
+    fn of(windows: &[Row]) -> SteadyState {
+        let steady: Vec<_> = windows.iter().filter(|row| !row.cold).collect();
+        let (mfu, throughput) = (Estimate::of(&steady, |row| row.mfu), Estimate::of(&steady, |row| row.throughput));
+        SteadyState {
+            windows: steady.len(),
+            mfu: mfu.value,
+            mfu_margin: mfu.margin,
+            tokens_per_second_per_device: throughput.value,
+            tokens_per_second_per_device_margin: throughput.margin,
+            step_seconds: Quotient::sum(steady.iter().map(|row| row.step_seconds)).value(),
+        }
+    }
+}
+
+impl Rank {
+    fn of(lives: &Lives) -> Option<Rank> {
+        let (last, part) = lives.last()?;
+        let views = || lives.iter().map(|(rank, _)| *rank);
+        let sum = |seconds: fn(&RankView) -> Option<f64>| views().filter_map(seconds).reduce(|a, b| a + b);
+        Some(Rank {
+            rank: last.rank,
+            host: part.origin.as_ref().map(|origin| origin.host.clone()),
+            stage: last.stage,
+            tokens: views().map(|rank| rank.tokens).sum(),
+            mfu: Quotient::sum(views().map(|rank| Quotient { top: rank.model_flops, bottom: rank.peak_flops })).value(),
+            data_wait_seconds: sum(|rank| rank.data_wait_seconds),
+            forward_seconds: sum(|rank| rank.forward_seconds),
+        })
+    }
+}
+
+/// Takes one list out of each of a node's parts, and joins them. The first is not copied, since it can be large.
+fn drain<T>(node: &mut [Part], list: fn(&mut History) -> &mut Vec<T>) -> Vec<T> {
+    let lists = node.iter_mut().map(|part| mem::take(list(&mut part.history)));
+    let join = |mut all: Vec<T>, more| {
+        all.extend(more);
+        all
+    };
+    lists.reduce(join).unwrap_or_default()
+}
+
+/// The stretches of the run that the journal does not hold.
+fn gaps(job: &Job) -> Vec<String> {
+    let mut notes = Vec::new();
+    let first = job.parts().next().filter(|part| part.origin.is_some());
+    if let Some(row) = first.and_then(|part| part.history.windows.first()).filter(|row| !row.cold) {
+        notes.push(format!(
+            "The journal lacks the start of this run: its first window ends at step {}.",
+            grouped(row.step)
+        ));
+    }
+    let pairs = job.nodes.iter().flat_map(|node| node.iter().zip(&node[1..]));
+    let breaks = pairs.filter_map(|(before, after)| {
+        let step = before.view.ranks.iter().filter_map(|rank| rank.step).max()?;
+        Some((step, (after.history.since - before.until).max(0.0)))
+    });
+    let breaks: BTreeMap<u64, f64> = breaks.collect();
+    notes.extend(breaks.iter().take(GAPS_NAMED).map(|(&step, &seconds)| {
+        format!("Nothing was recorded for {} after step {}; no figure includes that.", duration(seconds), grouped(step))
+    }));
+    notes.extend(Some(breaks.len()).filter(|&all| all > GAPS_NAMED).map(|all| format!("There are {all} such gaps.")));
+    notes
+}
+
+fn coverage(ranks: usize, world_size: u32) -> Option<String> {
+    (ranks < world_size as usize).then(|| {
+        format!("These figures cover {ranks} of {world_size} ranks; add the other nodes' journals for the whole job.")
+    })
+}
+
+fn doubts(info: &RunInfo, figures: &Figures) -> impl Iterator<Item = String> {
+    let implausible = figures.mfu.filter(|_| figures.is_implausible()).map(percent);
+    let notes = [
+        info.simulated.then(|| "This run is simulated.".into()),
+        implausible
+            .map(|mfu| format!("No device reaches {mfu} of its peak: check the model, the tokens and the peak.")),
+        (!info.uncounted.is_empty()).then(|| format!("Not counted: {}.", info.uncounted.join("; "))),
+    ];
+    notes.into_iter().flatten()
+}
