@@ -46,7 +46,8 @@ def test_a_report_equals_what_was_exported(serve, tmp_path, end):
             paused = {"eval": 30} if step == 100 else None  # Said once, and so only carried from segment to segment.
             rank.report(step, t, 8000 * step, slots=8192 * step, data_wait=waited * number, paused=paused)
         if step and step % 5 == 0:
-            windows.append([rank.reply() for rank in ranks][0])
+            windows.append(ranks[0].reply())
+            assert ranks[1].reply() == windows[-1]
         if step == 200:
             until_written(journal, '"power_watts":690')
     live, scrape = daemon.runs()["r"], daemon.scrape()

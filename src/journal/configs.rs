@@ -31,8 +31,8 @@ pub struct Configs {
 }
 
 impl Configs {
-    /// Takes the models out of `hello`.
-    pub fn take_from(&mut self, hello: &mut Hello) -> Option<Arc<Stored>> {
+    /// Takes the models out of `hello`. All that are held may come to `limit` bytes.
+    pub fn take_from(&mut self, hello: &mut Hello, limit: usize) -> Option<Arc<Stored>> {
         let (model, lora, mut parts) = (hello.model.take(), hello.lora.take(), mem::take(&mut hello.parts));
         if model.is_none() && lora.is_none() && parts.is_empty() {
             return None;
@@ -52,7 +52,7 @@ impl Configs {
 
         self.by_hash.retain(|_, stored| stored.strong_count() > 0);
         let kept: usize = self.by_hash.values().filter_map(Weak::upgrade).map(|stored| stored.line.len()).sum();
-        let stored = Arc::new(Stored { id, line: if kept + line.len() <= KEPT_BYTES { line } else { Vec::new() } });
+        let stored = Arc::new(Stored { id, line: if kept + line.len() <= limit { line } else { Vec::new() } });
         self.by_hash.insert(hash, Arc::downgrade(&stored));
         Some(stored)
     }

@@ -6,14 +6,14 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::configs::{Configs, Stored};
+use super::configs::{self, Configs, Stored};
 use super::record::{Device, Record, Seat, Settings, State, Step};
 use crate::daemon::Observer;
 use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input};
 use crate::protocol::{Counts, Hello, Message, Report};
 
 /// Beyond this much unwritten text, input is dropped until the writer has caught up.
-pub const QUEUE_BYTES: usize = 16 << 20;
+const QUEUE_BYTES: usize = 16 << 20;
 /// With this much waiting, the writer does not sleep out its period.
 const HURRY_BYTES: usize = 1 << 20;
 const DEVICES_KEPT: usize = 1024;
@@ -48,6 +48,7 @@ enum Phase {
 #[derive(Default)]
 pub struct Recorder {
     segment_bytes: usize,
+    queue_bytes: usize,
     phase: Phase,
     batch: Batch,
     queued_bytes: usize,
@@ -65,14 +66,14 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(segment_bytes: usize) -> Recorder {
-        Recorder { segment_bytes, ..Recorder::default() }
+    pub fn new(segment_bytes: usize, queue_bytes: usize) -> Recorder {
+        Recorder { segment_bytes, queue_bytes, ..Recorder::default() }
     }
 
     pub fn record(&mut self, time: f64, input: &Input) {
         self.now = time;
         match self.phase {
-            Phase::Recording if self.queued_bytes >= QUEUE_BYTES => self.phase = Phase::Dropping,
+            Phase::Recording if self.queued_bytes >= self.queue_bytes => self.phase = Phase::Dropping,
             Phase::Recording if self.room == 0 => self.begin_segment(),
             _ => {}
         }
@@ -128,7 +129,7 @@ impl Recorder {
             self.append(&Record::Devices { time: self.now, devices: self.devices.clone() });
         }
         let mut hello = hello.clone();
-        let config = self.configs.take_from(&mut hello);
+        let config = self.configs.take_from(&mut hello, configs::KEPT_BYTES);
         if let Some(config) = config.as_ref().filter(|_| self.phase == Phase::Recording)
             && self.configs_in_segment.insert(config.id)
         {
@@ -236,7 +237,7 @@ pub struct SharedRecorder(Arc<(Mutex<Recorder>, Condvar)>);
 
 impl SharedRecorder {
     pub fn new(segment_bytes: usize) -> SharedRecorder {
-        SharedRecorder(Arc::new((Mutex::new(Recorder::new(segment_bytes)), Condvar::new())))
+        SharedRecorder(Arc::new((Mutex::new(Recorder::new(segment_bytes, QUEUE_BYTES)), Condvar::new())))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Recorder> {

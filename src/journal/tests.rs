@@ -1,8 +1,8 @@
 use serde_json::json;
 
-use super::configs::{Configs, KEPT_BYTES, without_secrets};
+use super::configs::{Configs, without_secrets};
 use super::record::{Header, Record, VERSION};
-use super::recorder::{Piece, QUEUE_BYTES, Recorder};
+use super::recorder::{Piece, Recorder};
 use super::{Audience, Origin, Overrides, Replay, parse_size};
 use crate::ledger::{Input, Ledger, RunView};
 use crate::protocol::{self, Hello};
@@ -33,11 +33,11 @@ fn train(recorder: &mut Recorder, connection: u64, start: f64, steps: std::ops::
 
 /// A recorder whose writer hangs after ten steps, while settings fill the queue.
 fn overflowed() -> Recorder {
-    let mut recorder = Recorder::new(usize::MAX);
+    let mut recorder = Recorder::new(usize::MAX, 10_000);
     recorder.record(0.0, &Input::Settings(Box::default()));
     send(&mut recorder, 0.0, 0, hello("a"));
     train(&mut recorder, 0, 0.0, 0..=10);
-    let model = json!({"model_type": "gpt2", "n_embd": 64, "n_layer": 1, "n_head": 1, "vocab_size": 9, "note": "x".repeat(QUEUE_BYTES)});
+    let model = json!({"model_type": "gpt2", "n_embd": 64, "n_layer": 1, "n_head": 1, "vocab_size": 9, "note": "x".repeat(10_000)});
     recorder
         .record(10.0, &Input::Settings(Box::new(crate::ledger::Settings { model: Some(model), ..Default::default() })));
     recorder.record(10.0, &Input::Settings(Box::default()));
@@ -97,8 +97,8 @@ fn dropped_training_is_not_booked_as_a_restart() {
 fn configs_are_bounded_and_their_room_is_freed() {
     let mut configs = Configs::default();
     let mut store =
-        |text: String| configs.take_from(&mut Hello { model: Some(text.into()), ..Hello::new("r") }).unwrap();
-    let large = store("x".repeat(KEPT_BYTES - 100));
+        |text: String| configs.take_from(&mut Hello { model: Some(text.into()), ..Hello::new("r") }, 1000).unwrap();
+    let large = store("x".repeat(900));
     assert!(store("y".repeat(100)).line.is_empty());
     drop(large);
     assert!(!store("y".repeat(100)).line.is_empty());

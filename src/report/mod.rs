@@ -13,8 +13,9 @@ mod source;
 #[cfg(test)]
 mod tests;
 pub mod text;
-mod units;
+pub mod units;
 mod windows;
 
 pub use run::Run;
 pub use source::Reader;
+pub use windows::Row;

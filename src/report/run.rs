@@ -51,6 +51,8 @@ pub struct Run {
     pub ranks: Vec<Rank>,
     pub windows: Vec<Row>,
     #[serde(skip)]
+    pub tally: Tally,
+    #[serde(skip)]
     pub config: BTreeMap<String, Value>,
     /// Padding included, so that it tells the size of the batch.
     #[serde(skip)]
@@ -165,6 +167,7 @@ impl Run {
             ranks: ranks.values().filter_map(Rank::of).collect(),
             config: speaker.history.config.clone(),
             slots_per_step_per_device: slots_per_second.zip(figures.step_seconds).map(|(rate, step)| rate * step),
+            tally,
             info,
             figures,
             seconds,

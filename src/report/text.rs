@@ -1,9 +1,9 @@
 //! A run, for a terminal.
 
 use super::run::{Run, State};
-use super::units::{counted, date, duration, scaled, significant};
+use super::units::{counted, date, duration, significant};
 use crate::ledger::{Breakdown, RunView};
-use crate::text::{Printable, grouped, percent};
+use crate::text::{Printable, grouped, percent, scaled};
 
 /// The length of a bar of 100%.
 const BAR_CELLS: f64 = 40.0;

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use comfy_table::{CellAlignment, Table, presets};
-
 use crate::text::grouped;
 
 /// `0.25 s`, `21 s`, `12 min 3 s`, `26 h 10 min`.
@@ -34,23 +32,4 @@ pub fn date(time: f64) -> Option<String> {
     const YEAR_9999: f64 = 253_370_764_800.0;
     let time = SystemTime::UNIX_EPOCH + Duration::try_from_secs_f64(time).ok().filter(|_| time < YEAR_9999)?;
     Some(humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC"))
-}
-
-/// A number with an SI prefix on its unit, as in `51.47 GFLOP`.
-pub fn scaled(number: f64, unit: &str) -> String {
-    const PREFIXES: [&str; 9] = ["", "k", "M", "G", "T", "P", "E", "Z", "Y"];
-    let step = ((number.max(1.0).log10() / 3.0) as usize).min(PREFIXES.len() - 1);
-    let digits = if step == 0 { 0 } else { 2 };
-    format!("{:.digits$} {}{unit}", number / 1000_f64.powi(step as i32), PREFIXES[step])
-}
-
-/// A table of figures, each row with its name on the left.
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt()
 }

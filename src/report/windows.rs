@@ -1,5 +1,7 @@
 //! A run's windows, kept small because there can be millions, and merged over nodes.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::ledger::Window;
@@ -23,7 +25,7 @@ impl Quotient {
 }
 
 /// The sums of one window.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(into = "Figures")]
 pub struct Row {
     /// The multiple of `log_every` that it belongs to, which all nodes agree on.
@@ -41,6 +43,9 @@ pub struct Row {
     pub throughput: Quotient,
     /// The FLOPs that the baseline expected. Not a number before there is one.
     pub expected_flops: f64,
+    /// Seconds in pauses, summed over ranks, and the name of the longest.
+    pub paused: f64,
+    pub pause: Option<Arc<str>>,
 }
 
 #[derive(Serialize)]
@@ -75,6 +80,7 @@ impl Row {
     pub fn of(window: &Window, cold: bool) -> Row {
         let (tally, rated) = (&window.tally, &window.tally.rated);
         let capacity = rated.capacity.train;
+        let longest = tally.seconds.pauses.iter().max_by(|a, b| a.1.total_cmp(b.1));
         Row {
             boundary: window.ranks.first().map_or(window.step, |rank| rank.boundary),
             step: window.step,
@@ -86,6 +92,8 @@ impl Row {
             step_seconds: Quotient { top: tally.step_seconds.top, bottom: tally.step_seconds.bottom },
             throughput: Quotient { top: tally.throughput.top, bottom: tally.throughput.bottom },
             expected_flops: if capacity > 0.0 { window.mfu_baseline.unwrap_or(f64::NAN) * capacity } else { 0.0 },
+            paused: tally.seconds.pauses.values().sum(),
+            pause: longest.map(|(name, _)| name.as_str().into()),
         }
     }
 
@@ -101,6 +109,8 @@ impl Row {
             step_seconds: Quotient::sum([self.step_seconds, other.step_seconds]),
             throughput: Quotient::sum([self.throughput, other.throughput]),
             expected_flops: self.expected_flops + other.expected_flops,
+            paused: self.paused + other.paused,
+            pause: self.pause.take().or_else(|| other.pause.clone()),
         };
     }
 }
@@ -137,7 +147,7 @@ pub fn merge(mut nodes: Vec<Vec<Row>>) -> Vec<Row> {
         let mut by_node: Vec<_> = same_steps.chunk_by(|a, b| a.node == b.node).collect();
         by_node.sort_by_key(|places| std::cmp::Reverse(places.len()));
         let start = merged.len();
-        merged.extend(by_node[0].iter().map(|place| (place.pass, *row(place))));
+        merged.extend(by_node[0].iter().map(|place| (place.pass, row(place).clone())));
         let sums = &mut merged[start..];
         for places in &by_node[1..] {
             for (i, place) in places.iter().enumerate() {

@@ -1,4 +1,4 @@
-"""Journals for tests: read by the real binary, and written here from the documented format where a test needs a clock."""
+"""Journals for tests: read by the real binary, and written from the documented format where a test needs a clock."""
 
 import json
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::{Check, Comparison, Entry};
 use crate::report::text::memory;
-use crate::report::units::{date, duration, significant, table};
-use crate::text::{Printable, grouped, percent};
+use crate::report::units::{date, duration, significant};
+use crate::text::{Printable, grouped, percent, table};
 
 const ABSENT: &str = "-";
 
