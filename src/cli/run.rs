@@ -1,10 +1,53 @@
-//! `mfud run`.
+//! `mfud run`: a training command beside a daemon of its own.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
 
+use crate::config::Flags;
+use crate::launch::companion::Companion;
+use crate::launch::supervisor::{self, Supervisor};
+use crate::launch::{say, witness};
+
+/// Run a training command beside a daemon of its own, with no change to the script
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The command and its arguments, as in `mfud run -- torchrun --nproc-per-node 8 train.py`
+    #[arg(value_name = "COMMAND", required_unless_present = "signal_witness", trailing_var_arg = true)]
+    command: Vec<OsString>,
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+    #[arg(long, hide = true, exclusive = true)]
+    signal_witness: bool,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Some((program, arguments)) = args.command.split_first() else {
+        witness::serve()?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if is_disabled() {
+        supervisor::become_command(command);
+    }
+    let companion = match Companion::start(&args.flags) {
+        Ok(companion) => companion,
+        Err(error) => {
+            say(format_args!("training goes ahead without mfud: {error:#}"));
+            supervisor::become_command(command)
+        }
+    };
+    command.envs(companion.environment());
+    let supervisor = Supervisor::new();
+    let status = supervisor.run(command);
+    companion.finish(&supervisor);
+    supervisor::exit_as(status)
+}
+
+/// `MFUD_DISABLE`, read as the client reads it.
+fn is_disabled() -> bool {
+    let value = std::env::var("MFUD_DISABLE").unwrap_or_default();
+    !["", "0", "false", "no", "off"].contains(&value.trim().to_lowercase().as_str())
 }

@@ -1,0 +1,119 @@
+"""What a PyTorch job's own objects say about its precision and parallel layout, and what its user has declared."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import sys
+from collections import Counter
+from typing import Any
+
+from mfud import _job, _model
+from mfud._guard import warn_once
+from mfud._tracker import Tracker
+
+_NOTABLE_SHARE = 0.05
+_PRECISIONS = {"torch.bfloat16": "bf16", "torch.float16": "fp16", "torch.float32": "fp32", "torch.float64": "fp64"}
+# Each rank of these holds a part of the model, and only the script knows which.
+_SPLITTERS = ("torch.distributed.pipelining", "megatron.core", "neuronx_distributed")
+
+
+def declared() -> dict[str, Any]:
+    """`MFUD_DECLARE`: keywords for the tracker, from a user who cannot edit the script."""
+    try:
+        return checked({**json.loads(os.environ.get("MFUD_DECLARE") or "{}")})
+    except (TypeError, ValueError, RecursionError) as error:
+        warn_once(f"MFUD_DECLARE is ignored: it must be a JSON object of the keywords of mfud.Tracker ({error})")
+        return {}
+
+
+def checked(options: dict[str, Any]) -> dict[str, Any]:
+    inspect.signature(Tracker).bind(**{name: None for name in options if name != "tokens_per_step"})
+    return options
+
+
+def warn_if_frozen(model: Any) -> None:
+    """A cost from a config has every weight trained. Frozen embeddings make no difference to it."""
+    layers = (module for module in model.modules() if not isinstance(module, sys.modules["torch"].nn.Embedding))
+    weights = [weight for layer in layers for weight in layer.parameters(recurse=False)]
+    frozen = sum(weight.numel() for weight in weights if not weight.requires_grad)
+    if frozen > _NOTABLE_SHARE * sum(weight.numel() for weight in weights):
+        warn_once(
+            "much of the model is frozen, which its config does not say, so MFU is too high. Declare the cost that "
+            """mfud.measure gives, as in MFUD_DECLARE='{"flops_per_token": 3.2e10}'."""
+        )
+
+
+def precision(model: Any, mixed: str | None = None) -> str | None:
+    """The format of the model's matrix products. `mixed` is what a framework casts to around the forward pass."""
+    torch = sys.modules["torch"]
+    sizes: Counter[tuple[Any, str]] = Counter()
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            sizes[parameter.dtype, parameter.device.type] += parameter.numel()
+    if not sizes:
+        return mixed
+    dtype, device = max(sizes, key=sizes.__getitem__)
+    if any(type(module).__name__ == "Float8Linear" for module in model.modules()):
+        return "fp8"
+    found = mixed or _accelerate_precision() or _PRECISIONS.get(str(_autocast(device) or _fsdp_dtype(model) or dtype))
+    if found == "fp32" and device == "cuda":
+        matmul = torch.backends.cuda.matmul
+        # Reading the older switch raises once the newer has been set.
+        tf32 = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
+        return "tf32" if tf32 else found
+    return found
+
+
+def _autocast(device: str) -> Any:
+    torch = sys.modules["torch"]
+    if not hasattr(torch, "get_autocast_dtype"):  # before PyTorch 2.4
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if enabled else None
+
+
+def _fsdp_dtype(model: Any) -> Any:
+    for module in model.modules():
+        state = module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None
+        policy = getattr(state, "_mp_policy", None) or vars(module).get("mixed_precision")
+        if dtype := getattr(policy, "param_dtype", None):
+            return dtype
+    return None
+
+
+def _accelerate_state() -> Any:
+    """Accelerate's shared state, if the script has set it up. Trainer does."""
+    cls = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
+    return cls() if cls and cls._shared_state else None
+
+
+def _accelerate_precision() -> str | None:
+    mixed = getattr(_accelerate_state(), "mixed_precision", None)
+    return mixed if mixed in ("bf16", "fp16", "fp8") else None
+
+
+def layout(model: Any) -> dict[str, Any]:
+    """`parallel` and `token_scope`, for tokens that are counted where the model is called."""
+    config = getattr(_accelerate_state(), "parallelism_config", None)
+    tp = max(getattr(config, "tp_size", None) or 1, _tensor_parallel_size(model))
+    cp = (getattr(config, "cp_size", None) or 1) * (getattr(config, "sp_size", None) or 1)
+    sizes = {name: size for name, size in (("tp", tp), ("cp", cp)) if size > 1}
+    return {"parallel": sizes or None, "token_scope": "shard" if cp > 1 else None}
+
+
+def _tensor_parallel_size(model: Any) -> int:
+    """The cases that the tracker cannot see for itself, from a mesh with a dimension called `tp`."""
+    for layer in _model.layers(model):
+        if size := vars(layer).get("_tp_size"):  # transformers' own
+            return int(size)
+    if any(hasattr(type(module), "_get_fsdp_state") for module in model.modules()):
+        return 1
+    meshes = (parameter.device_mesh for parameter in model.parameters() if hasattr(parameter, "device_mesh"))
+    return next((int(mesh.size()) for mesh in meshes if mesh.ndim == 1 and not mesh.mesh_dim_names), 1)
+
+
+def splitter() -> str | None:
+    """The library, if any, that may have split the model in a way that cannot be seen from here."""
+    return next((name for name in _SPLITTERS if name in sys.modules and _job.rank_and_world_size()[1] > 1), None)

@@ -1,0 +1,1 @@
+"""Training scripts that know nothing of mfud, and the harness that runs them under it."""
