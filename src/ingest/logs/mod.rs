@@ -1,15 +1,29 @@
 //! Training logs as a source of reports.
+//!
+//! Bytes become `lines`, one of the `formats` finds entries in them, the `timeline` orders those into attempts, and
+//! the `reporter` words them as the protocol's messages. The `reader` joins these pure stages, for `replay` to run over
+//! a whole log and `follow` over a growing one.
 
+mod entry;
+mod follow;
+mod formats;
 mod job;
+mod lines;
+mod reader;
+mod replay;
+mod reporter;
+mod seat;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod timeline;
 
-use std::io::Read;
 use std::path::PathBuf;
 
 pub use job::JobOptions;
+pub use replay::replay;
 
 use crate::daemon::{Context, Service};
-use crate::ledger::{Input, Settings};
-use crate::protocol::Rejection;
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 #[group(id = "logs")]
@@ -23,17 +37,7 @@ pub struct Options {
     pub job: JobOptions,
 }
 
-pub fn start(_: &Context) -> anyhow::Result<Option<Service>> {
-    Ok(None)
-}
-
-/// Reads a whole log, passing each ledger input with its time to `each`.
-pub fn replay(
-    _log: impl Read,
-    _name: &str,
-    _job: &JobOptions,
-    _settings: &Settings,
-    _each: &mut dyn FnMut(f64, Input) -> Result<(), Rejection>,
-) -> anyhow::Result<()> {
-    anyhow::bail!("the log has no line of a known format")
+pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
+    let Options { follow, job } = &context.config.options.logs;
+    follow.as_deref().map(|path| follow::start(context, path, job)).transpose()
 }

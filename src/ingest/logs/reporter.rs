@@ -1,0 +1,85 @@
+//! Speaks the protocol for a log, as its job's client would.
+
+use super::job::Step;
+use crate::protocol::{Hello, Message, Report, limits};
+
+/// A hello among the messages begins a new connection.
+#[derive(Debug)]
+pub struct Reporter {
+    hello: Hello,
+    /// Keeps this reader's attempts apart from those of any other.
+    identity: String,
+    attempts: u64,
+    /// The totals of the open attempt.
+    totals: Option<Report>,
+    /// The seconds that the log has accounted for, over all attempts.
+    now: f64,
+    pub messages: Vec<(f64, Message)>,
+}
+
+impl Reporter {
+    pub fn new(hello: Hello, identity: String) -> Reporter {
+        Reporter { hello, identity, attempts: 0, totals: None, now: 0.0, messages: Vec::new() }
+    }
+
+    pub fn has_reported(&self) -> bool {
+        self.attempts > 0
+    }
+
+    /// Begins an attempt, `idle` seconds after the last one ended.
+    pub fn open(&mut self, first_step: u64, warming_up: bool, idle: f64) {
+        self.now += idle;
+        self.attempts += 1;
+        self.hello.attempt = Some(format!("{}-{}", self.identity, self.attempts));
+        self.hello.first_step = first_step;
+        self.greet(warming_up);
+        self.totals = Some(Report { step: first_step, tokens: Some(0.0), ..Report::default() });
+        self.report(0.0, |_| {});
+    }
+
+    /// `count` steps like `each` have ended with `step`.
+    pub fn steps(&mut self, step: u64, count: u64, each: Step, warming_up: bool) {
+        // Where warm-up ends shows only as the lines come, so the same attempt says hello again at that point.
+        if !warming_up && self.hello.warmup_steps > 0 {
+            self.greet(false);
+        }
+        self.report(each.seconds * count as f64, |totals| {
+            totals.step = step;
+            *totals.tokens.get_or_insert(0.0) += each.tokens * count as f64;
+        });
+    }
+
+    pub fn pausing(&mut self, name: &str) {
+        if self.totals.as_ref().is_some_and(|totals| totals.pause.is_none()) {
+            self.report(0.0, |totals| totals.pause = Some(name.into()));
+        }
+    }
+
+    pub fn paused(&mut self, name: &str, seconds: f64) {
+        if seconds > 0.0 {
+            self.report(seconds, |totals| *totals.paused.entry(name.into()).or_default() += seconds);
+        } else if self.totals.as_ref().is_some_and(|totals| totals.pause.is_some()) {
+            self.report(0.0, |_| {});
+        }
+    }
+
+    pub fn bye(&mut self) {
+        if self.totals.take().is_some() {
+            self.messages.push((self.now, Message::Bye));
+        }
+    }
+
+    fn greet(&mut self, warming_up: bool) {
+        self.hello.warmup_steps = if warming_up { limits::STEP } else { 0 };
+        self.messages.push((self.now, Message::Hello(self.hello.clone().into())));
+    }
+
+    fn report(&mut self, seconds: f64, change: impl FnOnce(&mut Report)) {
+        let Some(totals) = &mut self.totals else { return };
+        self.now += seconds;
+        totals.t += seconds;
+        totals.pause = None;
+        change(totals);
+        self.messages.push((self.now, Message::Step(totals.clone())));
+    }
+}

@@ -1,0 +1,87 @@
+//! A followed log's connection to the hub.
+
+use crate::daemon::Hub;
+use crate::ledger::{ConnectionId, Input};
+use crate::protocol::{Message, Report};
+
+/// The ledger learns a rank's rhythm from when its reports arrive, and the lines that a log already held arrive all at
+/// once. Lines further apart than this would look like stalls, so the seat vouches for the time between them.
+const SPARSE_SECONDS: f64 = 30.0;
+/// As many as the ledger allows any rank.
+const GAPS_ALLOWED: f64 = 5.0;
+
+pub struct Seat {
+    hub: Hub,
+    stall_after: f64,
+    connection: Option<ConnectionId>,
+    hello: Option<Message>,
+    report: Option<Report>,
+    /// The seconds that the latest logged line covered.
+    gap: f64,
+    /// When the log last said something, and when the hub last heard something.
+    logged: f64,
+    sent: f64,
+}
+
+impl Seat {
+    pub fn new(hub: Hub, stall_after: f64) -> Seat {
+        Seat { hub, stall_after, connection: None, hello: None, report: None, gap: 0.0, logged: 0.0, sent: 0.0 }
+    }
+
+    pub fn send(&mut self, message: Message) {
+        self.logged = self.hub.now();
+        match &message {
+            Message::Hello(_) => {
+                self.hello = Some(message);
+                return self.connect();
+            }
+            Message::Step(report) => {
+                let before = self.report.replace(report.clone()).filter(|before| before.step < report.step);
+                self.gap = before.map_or(self.gap, |before| report.t - before.t);
+            }
+            Message::Bye => self.report = None,
+        }
+        if self.connection.is_none() {
+            self.connect();
+        }
+        self.submit(message);
+    }
+
+    /// How long the log may be silent while its job trains.
+    pub fn patience(&self) -> f64 {
+        self.stall_after.max(GAPS_ALLOWED * self.gap)
+    }
+
+    /// Repeats the latest report while the next line of a sparse log is not yet overdue.
+    pub fn keep_alive(&mut self) {
+        let now = self.hub.now();
+        let is_due = now - self.sent > self.stall_after / 2.0;
+        let is_early = now - self.logged + self.stall_after < self.patience();
+        if let Some(report) = self.report.clone().filter(|_| self.gap > SPARSE_SECONDS && is_due && is_early) {
+            self.submit(Message::Step(report));
+        }
+    }
+
+    /// Leaves without `bye`. Another report takes the seat again, in the same attempt.
+    pub fn leave(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            self.hub.disconnect(connection);
+        }
+    }
+
+    /// The new connection takes the rank over from the old one, which therefore needs no closing.
+    fn connect(&mut self) {
+        if let Some(hello) = self.hello.clone() {
+            self.connection = Some(self.hub.connect(None));
+            self.submit(hello);
+        }
+    }
+
+    fn submit(&mut self, message: Message) {
+        let Some(connection) = self.connection else { return };
+        self.sent = self.hub.now();
+        if let Err(rejection) = self.hub.submit(&Input::Message { connection, message }) {
+            self.hub.health().reject(&rejection);
+        }
+    }
+}

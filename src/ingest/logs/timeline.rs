@@ -1,0 +1,217 @@
+//! Puts a log's entries in order: which lines repeat another, where an attempt begins, and what is warm-up.
+//!
+//! In here a line's `step` counts completed steps, also for trainers that number them from zero.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use super::entry::{Entry, Progress, is_out_of_turn};
+use super::formats::{Format, Numbering};
+use super::job::{GLOBAL_BATCH_SIZE, JobOptions, Step};
+use super::reporter::Reporter;
+
+/// How far apart the ranks of a job may stamp the same step.
+const CLOCK_SKEW_SECONDS: f64 = 5.0;
+/// A gap this many times the widest so far is a piece missing from the log, for which no line can stand.
+const LEAP: u64 = 10;
+
+const BY_TIMESTAMPS: &str = "this log gives rates, which settle MFU; step times and token totals come from its \
+    timestamps, and are only as exact as those: give --global-batch-size and --seq-len to have them from the rates";
+
+pub struct Timeline {
+    job: JobOptions,
+    pub reporter: Reporter,
+    /// The flags for want of which lines have been left out.
+    pub missing: BTreeSet<&'static str>,
+    pub notes: Vec<&'static str>,
+    attempt: Attempt,
+    /// The timestamp at which the log last accounted for time.
+    accounted_until: Option<f64>,
+}
+
+#[derive(Default)]
+struct Attempt {
+    origin: Origin,
+    phase: Phase,
+    latest: Option<Progress>,
+    /// The step of the line before the latest.
+    earlier_step: u64,
+    /// Between lines outside warm-up.
+    widest_gap: u64,
+    has_copies: bool,
+    /// Seconds of pauses since the latest line.
+    paused: f64,
+    unreported_pauses: BTreeMap<&'static str, f64>,
+    /// The tokens of a step, as its timestamps and its rate last gave them.
+    clocked_tokens: Option<f64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Origin {
+    /// The log joins a job that may have been running for long.
+    #[default]
+    Unseen,
+    Start(Option<u64>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Awaited,
+    /// The first line waits for the second, which tells how many steps a line covers.
+    Held,
+    Running {
+        warm_until: u64,
+    },
+    Ended,
+}
+
+impl Timeline {
+    pub fn new(job: JobOptions, reporter: Reporter) -> Timeline {
+        let (missing, notes, attempt) = Default::default();
+        Timeline { job, reporter, missing, notes, attempt, accounted_until: None }
+    }
+
+    pub fn take(&mut self, format: &Format, entry: Entry) {
+        let running = matches!(self.attempt.phase, Phase::Running { .. });
+        match entry {
+            Entry::Start(done) => self.restart(format, Origin::Start(done)),
+            Entry::Progress(line) => self.progress(format, Progress { step: line.step + offset(format), ..line }),
+            Entry::Pausing(name) if running => self.reporter.pausing(name),
+            Entry::Pausing(_) => {}
+            Entry::Paused(name, seconds) => {
+                self.attempt.paused += seconds;
+                *self.attempt.unreported_pauses.entry(name).or_default() += seconds;
+                if running {
+                    self.report_pauses();
+                }
+            }
+            Entry::End if self.attempt.phase == Phase::Awaited => {}
+            Entry::End => {
+                self.release(format, None);
+                self.reporter.bye();
+                self.attempt.phase = Phase::Ended;
+            }
+            Entry::Note(note) => self.notes.push(note),
+        }
+    }
+
+    /// Opens the attempt with the line that is held, if one is. `next` is the line after it.
+    pub fn release(&mut self, format: &Format, next: Option<&Progress>) {
+        let (Phase::Held, Some(line)) = (self.attempt.phase, self.attempt.latest) else { return };
+        let tokens = next.and_then(|next| self.clock_tokens(&line, next));
+        let Some(step) = self.job.step(&line, tokens) else {
+            self.missing.insert(GLOBAL_BATCH_SIZE);
+            return;
+        };
+        let (from, is_start) = self.beginning(format, &line, next);
+        let warm_until = format.warmup_steps + if is_start { from } else { 0 };
+        let began = line.clock.map(|clock| clock - step.seconds * (line.step - from) as f64);
+        let idle = began.zip(self.accounted_until).map_or(0.0, |(began, ended)| (began - ended).max(0.0));
+        self.reporter.open(from.saturating_sub(offset(format)), from < warm_until, idle);
+        self.attempt.phase = Phase::Running { warm_until };
+        self.book(format, from, &line, step);
+        self.report_pauses();
+    }
+
+    fn restart(&mut self, format: &Format, origin: Origin) {
+        self.release(format, None);
+        self.attempt = Attempt { origin, ..Attempt::default() };
+    }
+
+    fn progress(&mut self, format: &Format, line: Progress) {
+        let missing = self.job.missing_for(&line);
+        if !missing.is_empty() || line.step == 0 {
+            return self.missing.extend(missing);
+        }
+        let Some(latest) = self.attempt.latest else { return self.hold(format, line) };
+        let gap = line.step.saturating_sub(latest.step);
+        let widest = self.attempt.widest_gap;
+        if gap == 0 && self.is_copy(format, &line, &latest) {
+            self.attempt.has_copies = true;
+        } else if gap == 0 || self.attempt.phase == Phase::Ended {
+            self.restart(format, Origin::Start(None));
+            self.hold(format, line);
+        } else if widest > 0 && gap / LEAP > widest && line.measured != Some(gap) {
+            self.restart(format, Origin::Unseen);
+            self.hold(format, line);
+        } else {
+            self.follow_on(format, &latest, line);
+        }
+    }
+
+    /// Whether a line that is no further than the latest comes from another rank, and not from a restart.
+    fn is_copy(&self, format: &Format, line: &Progress, latest: &Progress) -> bool {
+        let later_by = line.clock.zip(latest.clock).map(|(clock, latest)| clock - latest);
+        let may_lag = line.step >= self.attempt.earlier_step || self.attempt.has_copies && later_by.is_some();
+        line.step == latest.step || format.every_rank_logs && may_lag && later_by < Some(CLOCK_SKEW_SECONDS)
+    }
+
+    fn hold(&mut self, format: &Format, line: Progress) {
+        (self.attempt.phase, self.attempt.latest, self.attempt.paused) = (Phase::Held, Some(line), 0.0);
+        let knows_its_steps =
+            line.measured.is_some() || line.step == 1 || matches!(self.attempt.origin, Origin::Start(Some(_)));
+        if knows_its_steps && self.job.tokens_per_step(&line).is_some() {
+            self.release(format, None);
+        }
+    }
+
+    fn follow_on(&mut self, format: &Format, latest: &Progress, line: Progress) {
+        let tokens = self.clock_tokens(latest, &line);
+        // Within one tick of the timestamps: the next line stands for this one too.
+        if tokens.is_none() && line.clock == latest.clock && self.job.tokens_per_step(&line).is_none() {
+            return;
+        }
+        self.release(format, Some(&line));
+        self.attempt.clocked_tokens = tokens.or(self.attempt.clocked_tokens);
+        if let Some(step) = self.job.step(&line, self.attempt.clocked_tokens) {
+            self.book(format, latest.step, &line, step);
+        }
+        (self.attempt.earlier_step, self.attempt.latest, self.attempt.paused) = (latest.step, Some(line), 0.0);
+    }
+
+    /// The tokens of a step by the rate of `line` and the time since `before`, where nothing else tells them.
+    fn clock_tokens(&mut self, before: &Progress, line: &Progress) -> Option<f64> {
+        let rate = self.job.tokens_per_second(line).filter(|_| self.job.tokens_per_step(line).is_none())?;
+        let seconds = Some(line.clock? - before.clock? - self.attempt.paused).filter(|&seconds| seconds > 0.0)?;
+        self.notes.push(BY_TIMESTAMPS);
+        Some(rate * seconds / (line.step - before.step) as f64)
+    }
+
+    /// The steps done before those of an attempt's first line, and whether the job started there.
+    fn beginning(&self, format: &Format, line: &Progress, next: Option<&Progress>) -> (u64, bool) {
+        let is_start = self.attempt.origin != Origin::Unseen;
+        match (self.attempt.origin, line.measured, next) {
+            (Origin::Start(Some(done)), ..) if done < line.step => (done, true),
+            (_, Some(steps), _) => (line.step.saturating_sub(steps), is_start),
+            (_, None, Some(next)) if is_out_of_turn(line.step, next.step) => (line.step - 1, true),
+            (_, None, Some(next)) => {
+                let earliest = u64::from(format.numbering == Numbering::FromOneAlwaysLogged && !is_start);
+                (line.step.saturating_sub(next.step - line.step).max(earliest), is_start)
+            }
+            (_, None, None) => (line.step - 1, is_start),
+        }
+    }
+
+    fn book(&mut self, format: &Format, from: u64, line: &Progress, step: Step) {
+        let Phase::Running { warm_until } = self.attempt.phase else { return };
+        let (count, warming_up) = (line.step - from, from < warm_until);
+        self.reporter.steps(line.step - offset(format), count, step, warming_up);
+        self.accounted_until = line.clock;
+        if !warming_up {
+            self.attempt.widest_gap = self.attempt.widest_gap.max(count);
+        }
+    }
+
+    fn report_pauses(&mut self) {
+        for (name, seconds) in mem::take(&mut self.attempt.unreported_pauses) {
+            self.reporter.paused(name, seconds);
+            self.accounted_until = self.accounted_until.map(|clock| clock + seconds);
+        }
+    }
+}
+
+/// From a trainer's number of a step to the count of completed steps.
+fn offset(format: &Format) -> u64 {
+    u64::from(format.numbering == Numbering::FromZero)
+}
