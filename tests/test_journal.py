@@ -219,7 +219,7 @@ def test_an_idle_node_writes_no_readings(serve, tmp_path):
     daemon.until("mfud_device_ofu_ratio")
     daemon.stop()
     assert [len(path.read_text().splitlines()) for path in segments(tmp_path / "journal")] == [2]
-    assert "No rank reported" in mfud("report", tmp_path / "journal").stdout
+    assert "holds no run" in mfud("report", tmp_path / "journal").stdout
 
 
 def test_a_size_must_be_one():

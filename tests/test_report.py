@@ -47,11 +47,13 @@ def test_a_journal_reads_alike_however_it_arrives(tmp_path):
     assert json.loads(mfud("report", "--json", "-", input=joined).stdout) == expected
     assert report(*reversed(segments(FIXTURE)), FIXTURE) == expected
 
+    joined = joined.replace('"aliases":', '"a_later_key":1,"aliases":')
     later = [{**json.loads(line), "a_later_field": 1} for line in joined.splitlines()]
     later.insert(5, {"type": "a_later_kind", "time": "x"})
     text = "".join(json.dumps(record, sort_keys=True) + "\r\n\r\n" for record in later)
     (tmp_path / "edited.txt").write_text(text, encoding="utf-8-sig")
-    assert report(tmp_path / "edited.txt") == expected
+    answer = report(tmp_path / "edited.txt")
+    assert (answer["runs"], "unknown `type`" in answer["warnings"][0]) == (expected["runs"], True)
 
 
 def test_cold_start_stands_apart_from_the_steady_state(tmp_path):
@@ -95,6 +97,13 @@ def test_nodes_merge_by_their_sums_and_share_one_regression(tmp_path):
 
     alone = only_run(tmp_path / "a")
     assert (alone["regressions"][0]["cause"], "2 of 4 ranks" in alone["notes"][0]) == ("unknown", True)
+
+
+def test_a_further_drop_ends_the_regression_that_it_replaces(tmp_path):
+    node = Recording().start([0, 1, 2], world_size=3).train([1] * 30).train([1.5] * 10)
+    node.train([3] * 10, data_wait={2: 1.5}).train([1] * 10).write(tmp_path)
+    first, second = only_run(tmp_path)["regressions"]
+    assert (first["step"], first["ended_step"], second["step"], second["cause"]) == (32, 42, 42, "data_wait")
 
 
 def test_no_rank_is_blamed_where_every_node_waits(tmp_path):

@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut runs, mut warnings) = (Vec::new(), Vec::new());
     for (path, report) in args.paths.iter().zip(args.reader.read(args.paths.chunks(1))?) {
         let (path, count) = (path.display().to_string(), report.runs.len());
-        ensure!(count > 0, "{path}: no rank reported to the daemon that wrote this journal");
+        ensure!(count > 0, "{path}: the journal holds no run");
         ensure!(
             count == 1 || args.paths.len() == 1 || args.fail_below.is_none(),
             "{path} holds {count} runs, and --fail-below needs one of each path: give --run, or that run's own folder"

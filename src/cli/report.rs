@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             serde_json::to_writer_pretty(&mut out, &report)?;
             writeln!(out)?;
         } else if report.runs.is_empty() {
-            writeln!(out, "No rank reported to the daemon that wrote this journal.")?;
+            writeln!(out, "The journal holds no run.")?;
         } else {
             write!(out, "{}", report.runs.iter().map(text::describe).collect::<Vec<_>>().join("\n\n"))?;
         }

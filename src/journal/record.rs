@@ -113,6 +113,7 @@ pub struct Step<'a> {
 pub struct Settings {
     model: Option<Value>,
     peak_tflops: Option<f64>,
+    #[serde(deserialize_with = "peaks_of_any_release")]
     peaks: Vec<CustomDevice>,
     expect_mfu: Option<f64>,
     stall_after_seconds: f64,
@@ -154,6 +155,15 @@ impl Record<'_> {
         }
         serde_json::from_str(line)
     }
+}
+
+/// A config file must not have unknown keys, but the journal of a later release may.
+fn peaks_of_any_release<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Vec<CustomDevice>, D::Error> {
+    let entries = Vec::<serde_json::Map<String, Value>>::deserialize(reader)?.into_iter().map(|mut entry| {
+        entry.retain(|key, _| ["name", "aliases", "peak_tflops", "ofu_clock_mhz"].contains(&key.as_str()));
+        serde_json::from_value(entry.into()).map_err(serde::de::Error::custom)
+    });
+    entries.collect()
 }
 
 impl From<&ledger::Settings> for Settings {

@@ -137,7 +137,11 @@ impl<'a, A: Audience> Replay<'a, A> {
                 self.configs.insert(config.id, config);
                 Ok(())
             }
-            Record::Header(_) | Record::Unknown => Ok(()),
+            Record::Unknown => {
+                self.warn("records of an unknown `type` were skipped; a later mfud may know them".into());
+                Ok(())
+            }
+            Record::Header(_) => Ok(()),
         }
     }
 
@@ -218,8 +222,10 @@ impl<'a, A: Audience> Replay<'a, A> {
     }
 
     fn warn(&mut self, warning: String) {
+        let warning = Printable(&warning).to_string();
         match self.warnings.len() {
-            ..WARNINGS_KEPT => self.warnings.push(Printable(&warning).to_string()),
+            _ if self.warnings.contains(&warning) => {}
+            ..WARNINGS_KEPT => self.warnings.push(warning),
             WARNINGS_KEPT => self.warnings.push("further warnings are left out".into()),
             _ => {}
         }

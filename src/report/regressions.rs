@@ -16,6 +16,11 @@ pub fn merge(nodes: Vec<Vec<Regression>>) -> Vec<Regression> {
             }
             same
         });
+        // One that a further drop took the place of has no event for its end.
+        for later in 1..regressions.len() {
+            let step = regressions[later].step;
+            regressions[later - 1].ended_step.get_or_insert(step);
+        }
         let of_other_nodes = drops.len();
         for regression in regressions {
             match drops[..of_other_nodes].iter_mut().find(|drop| drop.is_seen_in(node, &regression)) {
