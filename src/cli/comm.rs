@@ -7,10 +7,9 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::flops::choice::{ModelFlags, length, size};
-use super::flops::display::{scaled, table};
 use crate::model::Size;
 use crate::model::comm::{Layout, Strategy, Transfer};
-use crate::text::grouped;
+use crate::text::{grouped, scaled, table};
 
 /// Estimate the bytes and seconds that a parallel layout spends on communication in one step
 #[derive(clap::Args)]

@@ -88,7 +88,7 @@ fn read(path: &Path) -> Result<Value> {
 }
 
 /// Windows editors and shells begin a file with a byte-order mark, and some write UTF-16.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

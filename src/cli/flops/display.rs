@@ -1,29 +1,8 @@
-//! The calculators' answers as text.
-
-use comfy_table::{CellAlignment, Table, presets};
+//! The answer of `mfud flops` as text.
 
 use super::{Answer, Comparison, in_mode};
 use crate::model::{Mode, Tally};
-use crate::text::{grouped, percent};
-
-/// A number with an SI prefix on its unit, as in `51.47 GFLOP`.
-pub fn scaled(number: f64, unit: &str) -> String {
-    const PREFIXES: [&str; 9] = ["", "k", "M", "G", "T", "P", "E", "Z", "Y"];
-    let step = ((number.max(1.0).log10() / 3.0) as usize).min(PREFIXES.len() - 1);
-    let digits = if step == 0 { 0 } else { 2 };
-    format!("{:.digits$} {}{unit}", number / 1000_f64.powi(step as i32), PREFIXES[step])
-}
-
-/// A table of figures, each row with its name on the left.
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt()
-}
+use crate::text::{grouped, percent, scaled, table};
 
 pub fn columns(names: &[impl AsRef<str>]) -> String {
     let line =
@@ -31,7 +10,7 @@ pub fn columns(names: &[impl AsRef<str>]) -> String {
     names.chunks(4).map(|names| line(names).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn answer(answer: &Answer) -> String {
+pub fn answer(answer: &Answer) -> String {
     let sections = [heading(answer), breakdown(answer), totals(answer), speed(answer), notes(answer)];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

@@ -1,7 +1,7 @@
 //! `mfud flops`.
 
 pub mod choice;
-pub mod display;
+mod display;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -109,7 +109,7 @@ families! {
     CODONFM = "codonfm" like NV_ESM {}
     ESMC = "esmc" like LLAMA {
         mask: masks::bidirectional, head_bias: On, qk_norm: EachHead(On), norm_bias: On,
-        paths: Paths { root: "esmc", ..LLAMA.paths },
+        paths: Paths { root: "esmc", ..LLAMA.paths }, ignores: &["tie_word_embeddings"],
         heads: &[
             head(MASKED, &[transform("lm_head.dense"), to_vocabulary("lm_head.decoder")]),
             TWO_LAYER_CLASSIFIER, head(TOKEN, &[step("score", Hidden, Labels)]), NO_HEAD,

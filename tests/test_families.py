@@ -1,0 +1,103 @@
+"""Every family against the oracle's counts of small models, which tests/oracle/regenerate.py writes."""
+
+import json
+
+import pytest
+from oracle.records import DATA, exact_counts, family_lines, flags, flops, read_json, restored
+
+from support.process import mfud
+
+FAMILIES = sorted(path.stem for path in (DATA / "families").iterdir())
+#: No class of transformers builds these on their own. The text models are counted inside their multimodal ones.
+WITHOUT_A_CLASS = {
+    "codonfm",
+    "evo2",
+    "nv_esm",
+    "qwen2_vl_text",
+    "qwen2_5_vl_text",
+    "qwen3_vl_text",
+    "qwen3_vl_moe_text",
+}
+#: What mfud may refuse by name instead of counting it, and where.
+REFUSED = {
+    "add_cross_attention": FAMILIES,
+    "is_folding_model": ["esm"],
+    "sparse_prediction": ["modernbert"],
+    "use_bidirectional_attention": ["gemma", "gemma2"],
+    "is_causal": ["gemma4_text", "llama4_text"],
+    "architectures": ["bart", "esmc", "eurobert", "gpt2", "mt5", "t5", "umt5"],
+}
+
+
+def merges_adapters(answer):
+    """PEFT adds an adapter of stacked experts to their weights once a pass, whereas mfud charges it per token."""
+    return any(row["block"].startswith("experts") and row["trainable_parameters"] for row in answer["blocks"])
+
+
+def check(model_type, line, config, path):
+    path.write_text(json.dumps(config))
+    done = mfud("flops", "--json", path, *flags(line), check=False)
+    case = f"{line['written']} {line.get('lora', '')}"
+    if done.returncode:
+        allowed = [key for key, families in REFUSED.items() if model_type in families and key in line["written"]]
+        assert any(f"`{key}`" in done.stderr for key in allowed), f"{case}: {done.stderr}"
+        return False
+    answer = json.loads(done.stdout)
+    if "lora" in line:
+        assert answer["trainable_parameters"] == line["params_with_grad"], case
+        if merges_adapters(answer):
+            return True
+    elif answer["uncounted"][:1] == ["vision tower"]:
+        assert answer["parameters"] == pytest.approx(line["params_with_grad"], rel=0.005), case
+    # transformers builds mT5 tied whatever the config says, and unties it on loading. mfud counts the checkpoint.
+    elif (model_type, config.get("tie_word_embeddings")) != ("mt5", False):
+        assert answer["parameters"] == pytest.approx(line["params"], rel=0.005), case
+    expected, ours = exact_counts(line, answer)
+    assert ours == expected, case
+    return True
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_a_family_matches_the_oracle_as_written_and_as_saved(model_type, tmp_path):
+    lines = family_lines(model_type)
+    counted = [
+        check(model_type, line, restored(line[form], lines[0][form]), tmp_path / "config.json")
+        for line in lines
+        if "fails" not in line
+        for form in ("written", "saved")
+    ]
+    assert counted[0] and sum(counted) >= 4
+
+
+def test_every_family_is_proven_and_documented():
+    listed = flops("--list")
+    assert set(listed["families"]) == set(FAMILIES) | WITHOUT_A_CLASS
+    assert len(FAMILIES) >= 60
+    page = (DATA.parents[2] / "docs/models.md").read_text()
+    assert [name for name in listed["families"] + listed["presets"] if f"`{name}`" not in page] == []
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    from oracle import regenerate
+
+    regenerate.quieten()
+    return regenerate
+
+
+def test_every_family_matches_as_a_live_config(oracle, tmp_path):
+    for model_type in FAMILIES:
+        line = family_lines(model_type)[0]
+        assert check(model_type, line, oracle.parse(line["written"]).to_dict(), tmp_path / "config.json"), model_type
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_the_oracle_still_counts_each_family_as_recorded(model_type, oracle):
+    assert oracle.count_family(model_type) == family_lines(model_type)
+
+
+@pytest.mark.heavy
+def test_the_oracle_still_counts_the_small_reference_models_as_recorded(oracle):
+    small = [record for record in read_json(DATA / "expected.json") if record["name"].startswith("small-")]
+    assert len(small) >= 9 and [oracle.count_record(record) for record in small] == small
