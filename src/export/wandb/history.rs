@@ -1,0 +1,124 @@
+//! A window as a row, and the lines of a run's history.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use crate::export::catalog::{self, Read};
+use crate::json::without_non_finite;
+use crate::ledger::Window;
+
+pub const STEP: &str = "mfud/step";
+const ATTEMPT: &str = "mfud/attempt";
+/// In the summary, from which a restarted daemon learns whether the trainer has restarted too.
+const ATTEMPT_ID: &str = "mfud/attempt_id";
+
+type Column = (&'static str, fn(&Window) -> Option<f64>);
+
+/// Prometheus has these by run, rank or device, which a row cannot join.
+const SUMMED_UP: [Column; 4] = [
+    ("mfu_baseline", |window| window.mfu_baseline),
+    ("ranks", |window| Some(window.ranks.len() as f64)),
+    ("power_watts", |window| mean(window.ranks.iter().filter_map(|rank| rank.readings.power_watts.value()))),
+    ("clock_hertz", |window| mean(window.ranks.iter().filter_map(|rank| rank.readings.clock_hertz.value()))),
+];
+
+/// A window while it waits, at a fraction of the size of its JSON.
+pub struct Row {
+    step: u64,
+    time: f64,
+    attempt: Arc<str>,
+    /// One for each column, and NaN where it is unknown.
+    values: Box<[f64]>,
+}
+
+impl Row {
+    pub fn of(window: &Window, attempt: Arc<str>) -> Row {
+        let values = columns().map(|(_, read)| read(window).unwrap_or(f64::NAN)).collect();
+        Row { step: window.step, time: window.time, attempt, values }
+    }
+}
+
+/// The keys that are plotted over the training step.
+pub fn keys() -> impl Iterator<Item = String> {
+    columns().map(|(name, _)| format!("mfud/{name}")).chain([ATTEMPT.into()])
+}
+
+fn columns() -> impl Iterator<Item = Column> {
+    let declared = catalog::metrics().filter_map(|metric| match metric.read {
+        Read::Window(key, read) => Some((key, read)),
+        _ => None,
+    });
+    declared.chain(SUMMED_UP)
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
+/// Where a run's history ends.
+///
+/// `_step` counts lines, so it never goes back; W&B would drop the rows of a trainer that rewinds if it did.
+pub struct History {
+    pub lines: u64,
+    runtime: f64,
+    /// The time at which `_runtime` would have been 0.
+    origin: Option<f64>,
+    attempts: u64,
+    attempt_id: String,
+}
+
+impl History {
+    /// Goes on from what the server has of a run. Its count may lag behind the `known_lines` that were just written.
+    pub fn resume(found: &Value, known_lines: u64) -> History {
+        let tail = unwrapped(&found["historyTail"]);
+        let last = tail.as_array().and_then(|rows| rows.last()).map(unwrapped).unwrap_or_default();
+        History {
+            lines: found["historyLineCount"].as_u64().unwrap_or(0).max(known_lines),
+            runtime: last["_runtime"].as_f64().unwrap_or(0.0),
+            origin: None,
+            attempts: last[ATTEMPT].as_u64().unwrap_or(0),
+            attempt_id: unwrapped(&found["summaryMetrics"])[ATTEMPT_ID].as_str().unwrap_or_default().into(),
+        }
+    }
+
+    /// The `files` of a request that adds these rows, if there are any.
+    pub fn append(&mut self, rows: &[Row]) -> Option<Value> {
+        let offset = self.lines;
+        let (mut content, mut summary) = (Vec::new(), None);
+        for row in rows {
+            content.push(summary.insert(self.next_line(row)).to_string());
+        }
+        let mut summary = summary?;
+        summary["_wandb"] = json!({"runtime": self.runtime});
+        summary[ATTEMPT_ID] = self.attempt_id.as_str().into();
+        let mut files = json!({
+            "wandb-history.jsonl": {"offset": offset},
+            "wandb-summary.json": {"offset": 0, "content": [summary.to_string()]},
+        });
+        files["wandb-history.jsonl"]["content"] = content.into();
+        Some(files)
+    }
+
+    fn next_line(&mut self, row: &Row) -> Value {
+        if *row.attempt != self.attempt_id {
+            (self.attempts, self.attempt_id) = (self.attempts.saturating_add(1), row.attempt.to_string());
+        }
+        self.runtime = self.runtime.max(row.time - *self.origin.get_or_insert(row.time - self.runtime));
+        let known = keys().zip(&row.values).filter(|(_, value)| value.is_finite());
+        let mut line = Value::from(known.map(|(key, &value)| (key, value.into())).collect::<Map<_, _>>());
+        line["_step"] = self.lines.into();
+        line["_runtime"] = self.runtime.into();
+        line["_timestamp"] = row.time.into();
+        line[STEP] = row.step.into();
+        line[ATTEMPT] = self.attempts.into();
+        self.lines = self.lines.saturating_add(1);
+        line
+    }
+}
+
+/// The API wraps JSON in strings.
+pub fn unwrapped(text: &Value) -> Value {
+    serde_json::from_slice(&without_non_finite(text.as_str().unwrap_or_default().as_bytes())).unwrap_or_default()
+}
