@@ -2,18 +2,25 @@
 
 mod file;
 mod layers;
+mod model;
+#[cfg(test)]
+mod reference;
 pub mod reload;
+mod watch;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Context;
 pub use layers::Flags;
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::peak::CustomDevice;
 use crate::protocol::limits;
-use crate::{export, hardware, ingest, journal, launch, ledger, model_source};
+use crate::text::Printable;
+use crate::{export, hardware, ingest, journal, launch, ledger};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9638";
 
@@ -84,6 +91,18 @@ pub struct Config {
     /// The config file, if there is one.
     pub file: Option<PathBuf>,
     values: layers::Values,
+    /// What the file says, also where another layer wins.
+    in_file: layers::Values,
+    /// `--model` as it was first read, which is what a reload compares with.
+    model: OnceLock<Option<Value>>,
+}
+
+/// A setting that is set, as `mfud serve --check` shows it.
+#[derive(Serialize)]
+pub struct Shown {
+    pub key: String,
+    pub values: Vec<String>,
+    pub from: String,
 }
 
 impl Config {
@@ -92,17 +111,41 @@ impl Config {
         self.values.contains_key(flag)
     }
 
-    /// The part of the settings that enters figures. This reads `--model`.
+    /// The part of the settings that enters figures. The first call reads `--model`, which may be yet to be written.
     pub fn ledger_settings(&self) -> anyhow::Result<ledger::Settings> {
+        let model = match self.model.get() {
+            Some(model) => model.clone(),
+            None => model::read(self.options.model.as_deref())?,
+        };
+        Ok(self.ledger_settings_with(self.model.get_or_init(|| model).clone()))
+    }
+
+    fn ledger_settings_with(&self, model: Option<Value>) -> ledger::Settings {
         let options = &self.options;
-        Ok(ledger::Settings {
-            model: options.model.as_deref().map(model_source::load).transpose().context("--model")?,
+        ledger::Settings {
+            model,
             peak_tflops: options.peak_tflops,
             peaks: self.peaks.clone(),
             expect_mfu: options.expect_mfu,
             stall_after: options.stall_after.as_secs_f64(),
             linger: options.linger.as_secs_f64(),
+        }
+    }
+
+    pub fn shown(&self) -> impl Iterator<Item = Shown> {
+        self.values.iter().map(|(flag, setting)| Shown {
+            key: layers::key_name(flag),
+            values: setting.texts.iter().map(|text| text.to_string_lossy().into_owned()).collect(),
+            from: setting.layer.place_of(flag),
         })
+    }
+
+    /// What is allowed, but may not be what the user meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let awaited = self.options.model.as_deref().filter(|_| self.model.get() == Some(&None));
+        let awaited =
+            awaited.map(|spec| format!("--model {} is not there yet; it is read when it is", Printable(spec)));
+        layers::misspelt_variables().into_iter().chain(awaited).collect()
     }
 }
 
