@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub use cost::{Cost, Flops, Mode, Recompute};
+pub use cost::{Cost, Mode, Recompute};
 pub use count::{Batch, Counts, MAX_SEQ_LEN, Size, StepCount, Tally};
 pub use error::ModelError;
 use error::Result;

@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::cost::Flops;
 use super::*;
 
 fn cost(model: Value) -> Cost {
