@@ -16,11 +16,16 @@ from support.prometheus import promtool
 
 
 @pytest.fixture
-def replay(serve, tmp_path):
+def env(tmp_path):
+    """No GPUs, and a place for the config file that a killed daemon leaves behind."""
+    return {**Nvml(tmp_path, installed=False).env, "TMPDIR": tmp_path}
+
+
+@pytest.fixture
+def replay(serve, tmp_path, env):
     def start(*reports, **options):
         monitor = NeuronMonitor(tmp_path, *reports, **options)
-        no_gpus = Nvml(tmp_path, installed=False).env
-        return monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "500ms", env=no_gpus)
+        return monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "500ms", env=env)
 
     return start
 
@@ -211,14 +216,13 @@ def test_a_monitor_that_dies_is_restarted_ever_more_slowly_and_counters_go_on(re
     daemon.until("mfud_neuron_executions_total", 20, outcome="completed")
 
 
-def test_a_monitor_that_hangs_or_prints_only_garbage_is_replaced(serve, tmp_path):
+def test_a_monitor_that_hangs_or_prints_only_garbage_is_replaced(serve, tmp_path, env):
     report = neuron_report("inf2-2026")
-    no_gpus = Nvml(tmp_path, installed=False).env
     started = []
     for name in ("hang", "garbage"):
         (tmp_path / name).mkdir()
         monitor = NeuronMonitor(tmp_path / name, report, wrapped=True)
-        started.append((monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "1s", env=no_gpus)))
+        started.append((monitor, serve("--neuron-monitor", monitor.program, "--sample-every", "1s", env=env)))
         started[-1][1].until("mfud_device_utilization_ratio")
     started[0][0].play(mode="hang")
     started[1][0].play(b"not json\n")
@@ -240,8 +244,8 @@ def test_the_monitor_does_not_outlive_a_killed_daemon(replay):
     eventually(lambda: not monitor.running())
 
 
-def test_a_program_that_does_not_exist_is_named_and_the_daemon_goes_on(serve):
-    daemon = serve("--neuron-monitor", "/nowhere/monitor")
+def test_a_program_that_does_not_exist_is_named_and_the_daemon_goes_on(serve, env):
+    daemon = serve("--neuron-monitor", "/nowhere/monitor", env=env)
     daemon.until_logged("cannot start /nowhere/monitor: No such file")
     assert daemon.scrape().get("mfud_source_up", source="neuron") == 0
 
