@@ -121,3 +121,18 @@ def test_a_running_daemon_tells_of_its_failing_sink(doctor, serve):
     daemon.until("mfud_sink_up", 0, sink="otlp")
     status, found = doctor(path=daemon.socket, listen=daemon.address)
     assert (status, found["otlp"]["found"]) == (1, "the latest export failed")
+
+
+def test_sinks_that_cannot_start_are_named_and_a_key_is_never_shown(doctor, tmp_path):
+    env = {"HOME": str(tmp_path), "WANDB_BASE_URL": f"http://127.0.0.1:{free_port()}"}
+    (tmp_path / "file").touch()
+    status, found = doctor("--wandb-project", "p", "--journal", tmp_path / "file/journal", env=env)
+    assert status == 1
+    assert "WANDB_API_KEY" in found["wandb"]["found"]
+    assert "cannot write" in found["journal"]["found"]
+
+    key = "0123456789" * 4
+    status, found = doctor("--wandb-project", "p", "--journal", tmp_path / "new", env={**env, "WANDB_API_KEY": key})
+    assert (status, found["wandb"]["status"], found["journal"]["status"]) == (0, "ok", "ok")
+    assert key not in json.dumps(found)
+    assert not (tmp_path / "new").exists()

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::finding::{Finding, Status};
 use super::setting::Setting;
 use crate::config::Config;
-use crate::{daemon, ingest};
+use crate::{daemon, export, ingest};
 
 pub fn examine(config: &Config, setting: Setting) -> anyhow::Result<Vec<Finding>> {
     let path = config.options.socket.clone().unwrap_or_else(ingest::default_socket_path);
@@ -33,7 +33,7 @@ fn socket(path: &Path, connection: io::Result<()>, setting: Setting) -> Finding 
     let in_the_way = path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket());
     match error.kind() {
         _ if in_the_way => finding(Status::Failed, "this is not a socket").advise("Give another --socket."),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused if can_create(path) => {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused if path.parent().is_some_and(can_create_in) => {
             finding(Status::None, "no daemon is listening")
                 .advise(format!("`mfud serve` can create it. {}", setting.to_share_socket()))
         }
@@ -51,10 +51,10 @@ fn socket(path: &Path, connection: io::Result<()>, setting: Setting) -> Finding 
     }
 }
 
-/// Whether the nearest folder that exists can be written to.
-fn can_create(path: &Path) -> bool {
-    let folder = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    access(folder, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
+/// Whether the folder, or else the nearest above it that exists, can be written to.
+fn can_create_in(folder: &Path) -> bool {
+    let folder = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    folder.is_dir() && access(folder, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
 }
 
 /// The part of a running daemon's status that says how its sinks are doing.
@@ -97,22 +97,61 @@ fn ask_daemon(mut address: SocketAddr) -> Option<Health> {
     Some(serde_json::from_str::<Status>(&text).ok()?.health)
 }
 
-/// A running daemon knows best; without one, the settings say what it would do.
 fn sinks(config: &Config, running: Option<&Health>) -> Vec<Finding> {
-    let variable = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let has_collector = variable("OTEL_EXPORTER_OTLP_ENDPOINT") || variable("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT");
+    let mut warnings = Vec::new();
     let sinks = [
-        ("otlp", has_collector, "OTEL_EXPORTER_OTLP_ENDPOINT", "the collector's address and protocol"),
-        ("wandb", config.is_set("wandb-project"), "--wandb-project", "WANDB_API_KEY and WANDB_BASE_URL"),
-        ("journal", config.is_set("journal"), "--journal DIR", "that its folder is writable and has room"),
+        Sink {
+            name: "otlp",
+            destination: export::otlp::check(&mut warnings),
+            switch: "OTEL_EXPORTER_OTLP_ENDPOINT",
+            suspects: "the collector's address and protocol",
+        },
+        Sink {
+            name: "wandb",
+            destination: export::wandb::check(&config.options.wandb),
+            switch: "--wandb-project",
+            suspects: "WANDB_API_KEY and WANDB_BASE_URL",
+        },
+        Sink {
+            name: "journal",
+            destination: config.options.journal.journal.as_deref().map(writable_folder).transpose(),
+            switch: "--journal DIR",
+            suspects: "that its folder is writable and has room",
+        },
     ];
-    let finding = |(name, configured, switch, suspects)| match running.map(|health| health.sinks.get(name)) {
-        Some(Some(SinkHealth { up: Some(true) })) => Finding::new(name, Status::Ok, "the latest export succeeded"),
-        Some(Some(SinkHealth { up: Some(false) })) => Finding::new(name, Status::Failed, "the latest export failed")
-            .advise(format!("The daemon's log says why. Check {suspects}.")),
-        Some(Some(SinkHealth { up: None })) => Finding::new(name, Status::Ok, "on, with nothing exported yet"),
-        None if configured => Finding::new(name, Status::Ok, "configured, and not tried without a daemon"),
-        _ => Finding::new(name, Status::None, format!("off; {switch} turns it on")),
-    };
-    sinks.map(finding).into()
+    let warnings = warnings.into_iter().map(|warning| Finding::new("otlp", Status::Warning, warning));
+    warnings.chain(sinks.map(|sink| sink.finding(running))).collect()
+}
+
+fn writable_folder(folder: &Path) -> anyhow::Result<String> {
+    anyhow::ensure!(can_create_in(folder), "this user cannot write to {}; give another --journal", folder.display());
+    Ok(folder.display().to_string())
+}
+
+struct Sink {
+    name: &'static str,
+    /// Where this command's settings would send it, if anywhere.
+    destination: anyhow::Result<Option<String>>,
+    switch: &'static str,
+    /// What to look at when it fails.
+    suspects: &'static str,
+}
+
+impl Sink {
+    /// A running daemon knows best; without one, the settings say what it would do.
+    fn finding(self, running: Option<&Health>) -> Finding {
+        let finding = |status, found: &str| Finding::new(self.name, status, found);
+        match (running.and_then(|health| health.sinks.get(self.name)).map(|sink| sink.up), self.destination) {
+            (Some(Some(true)), _) => finding(Status::Ok, "the latest export succeeded"),
+            (Some(Some(false)), _) => finding(Status::Failed, "the latest export failed")
+                .advise(format!("The daemon's log says why. Check {}.", self.suspects)),
+            (Some(None), _) => finding(Status::Ok, "on, with nothing exported yet"),
+            (None, Err(error)) => finding(Status::Failed, &format!("{error:#}")),
+            (None, Ok(Some(_))) if running.is_some() => {
+                finding(Status::Warning, "configured here, but off in the daemon that is running")
+            }
+            (None, Ok(Some(destination))) => finding(Status::Ok, &format!("configured, and not tried: {destination}")),
+            (None, Ok(None)) => finding(Status::None, &format!("off; {} turns it on", self.switch)),
+        }
+    }
 }
