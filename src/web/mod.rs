@@ -1,6 +1,6 @@
 //! The read-only HTTP side: metrics, health, the API and the status page.
 
-mod page;
+pub mod page;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

@@ -1,0 +1,155 @@
+// The parts of the page. Each is a function of the overview and of what the reader has chosen.
+
+const REGRESSIONS_LISTED = 4;
+const BREAKDOWN_NOTE = "Shares of the devices' peak over wall-clock time. The remainder is not measured: it is what is left.";
+
+/** A button that sets `view[key]` to `value`. */
+function choice(selector, key, value, isChosen, ...children) {
+  return h(selector, { "data-key": key, "data-value": value, "aria-pressed": isChosen }, children);
+}
+
+/** A button that shows all of a long list, or a few again. */
+function expander(key, view, count) {
+  const isOpen = Boolean(view[key]);
+  return choice("button.more", key, isOpen ? "" : "all", null, isOpen ? "Show fewer" : `Show all ${number(count)}`);
+}
+
+function card(name, title, caption, ...children) {
+  return h(`section.card.${name}`, {}, h("header", {}, h("h2", {}, title), h("span.caption", {}, caption)), children);
+}
+
+function notice({ tone, title, text }) {
+  return h(`p.notice.${tone}`, {}, h("b", {}, title), " ", h("span", {}, prose(text)));
+}
+
+function runList(runs, shown) {
+  return h("nav.runs", { "aria-label": "Runs" },
+    runs.map(({ run, tone, mfu, remark }) =>
+      h(`a.${tone}`, { href: `#${new URLSearchParams({ run })}`, title: run, "aria-current": run === shown ? "page" : null },
+        h("bdi", {}, run),
+        h("b", {}, mfu ?? "–"),
+        h("small", {}, h("i.light"), remark),
+      ),
+    ),
+  );
+}
+
+function heading(sheet, scope) {
+  return h("div.heading", {},
+    h("div", {},
+      h("h1", {}, h("bdi", {}, sheet.run)),
+      sheet.simulated && h("span.badge.simulated", { title: "No real job stands behind these figures" }, "Simulated"),
+      h("span.badge", {}, sheet.state),
+      h("p.setup", {}, sheet.setup.join(" · ")),
+    ),
+    sheet.scopes.length > 1 &&
+      h("div.switch", {}, sheet.scopes.map(({ name }) => choice("button", "scope", name, name === scope.name, name))),
+  );
+}
+
+function headline(sheet, scope, view) {
+  const [mfu] = scope.figures;
+  const { tone, title, text } = sheet.verdict;
+  return h("section.card.headline", {},
+    h("div.summary", {},
+      h(scope.implausible ? "div.mfu.implausible" : "div.mfu", {},
+        h("span", {}, `MFU, ${scope.name.toLowerCase()}`, scope.implausible && ": implausible"),
+        h(mfu.value ? "strong" : "strong.absent", {}, mfu.value ?? "unknown"),
+      ),
+      h(`div.verdict.${tone}`, {}, h("b", {}, h("i.light"), title), h("p", {}, prose(text))),
+    ),
+    chart(scope, sheet.regressions, view.chartWidth, view.pointer),
+  );
+}
+
+function working({ name, value, meaning, formula, inputs }) {
+  const fraction = (kind, [top, bottom]) => h(`span.fraction.${kind}`, {}, h("span", {}, top), h("span", {}, bottom));
+  const term = (...children) => h("span.term", {}, "=", children);
+  return h("div.working", {},
+    h("div.equation", {},
+      h("b", {}, name),
+      formula && term(fraction("words", formula)),
+      inputs && term(fraction("numbers", inputs)),
+      value && term(h("b", {}, value)),
+    ),
+    h("p", {}, prose(meaning)),
+  );
+}
+
+function figures(scope, view) {
+  const chosen = scope.figures.find(({ name }) => name === view.figure) ?? scope.figures[0];
+  const tile = ({ name, value }) =>
+    choice("button", "figure", name, name === chosen.name, h("span", {}, name), h(value ? "b" : "b.absent", {}, value ?? "–"));
+  return h("section.card.figures", {}, h("div.tiles", {}, scope.figures.map(tile)), working(chosen));
+}
+
+function breakdown(scope) {
+  const shares = scope.breakdown.filter(({ share }) => Math.abs(share) >= 0.00005);
+  const caption = scope.name.toLowerCase();
+  if (!shares.length) return card("breakdown", "Where the peak went", caption, h("p.quiet", {}, "This needs an MFU."));
+  const slice = ({ kind, name, share }) => h(`i.${kind}`, { title: name, style: { flexGrow: Math.max(100 * share, 0) } });
+  const line = ({ kind, name, share }) =>
+    h("li", {}, h(`i.key.${kind}`), h("span", {}, name), h("b", {}, percent(share, Math.abs(share) < 0.001 ? 2 : 1)));
+  return card("breakdown", "Where the peak went", caption,
+    h("div.stack", {}, shares.map(slice)),
+    h("ul", {}, shares.map(line)),
+    h("p.quiet", {}, BREAKDOWN_NOTE),
+  );
+}
+
+function regressionList(regressions, view) {
+  const listed = regressions.toReversed().slice(0, view.regressions ? Infinity : REGRESSIONS_LISTED);
+  const item = ({ title, summary, outcome, open }) =>
+    h(open ? "li.open" : "li", {}, h("b", {}, title), h("small", {}, outcome), h("p", {}, summary));
+  return card("regressions", "Regressions", regressions.length > 1 && "latest first",
+    listed.length ? h("ol", {}, listed.map(item)) : h("p.quiet", {}, "None was found."),
+    regressions.length > REGRESSIONS_LISTED && expander("regressions", view, regressions.length),
+  );
+}
+
+/** A long table gets a square for each row, and lists the rows that most need a look. */
+function table(name, title, { caption, header, rows }, view) {
+  if (!rows.length) return null;
+  const isLong = rows.some((row) => !row.featured);
+  const bar = (share) => h("i.bar", {}, h("i", { style: { width: percent(Math.min(share, 1)) } }));
+  const cell = ({ text, bar: share }, i, tone) =>
+    h("td", {}, i === 0 && tone !== "plain" && h("i.light"), text ?? "–", share != null && bar(share));
+  const line = ({ tone, cells }) => h(`tr.${tone}`, {}, cells.map((it, i) => cell(it, i, tone)));
+  const square = ({ tone, cells }) => h(`i.${tone}`, { title: `${header[0]} ${cells[0].text}: ${cells[1].text}` });
+  return card(name, title, caption,
+    isLong && h("div.squares", {}, rows.map(square)),
+    h("div.scroller", {},
+      h("table", {},
+        h("thead", {}, h("tr", {}, header.map((name) => h("th", { scope: "col" }, name)))),
+        h("tbody", {}, rows.filter((row) => row.featured || view[name]).map(line)),
+      ),
+    ),
+    isLong && h("p.quiet", {}, !view[name] && "These stand out most. ", expander(name, view, rows.length)),
+  );
+}
+
+function sheetParts(sheet, view) {
+  const scope = sheet.scopes.find(({ name }) => name === view.scope) ?? sheet.scopes[0];
+  return [
+    heading(sheet, scope),
+    headline(sheet, scope, view),
+    h("div.notices", {}, sheet.notices.map(notice)),
+    figures(scope, view),
+    h("div.pair", {}, breakdown(scope), regressionList(sheet.regressions, view)),
+  ];
+}
+
+function welcome() {
+  const way = (title, code) => h("li", {}, h("span", {}, title), h("pre", {}, code));
+  return h("section.card.welcome", {},
+    h("h1", {}, "No run is reporting"),
+    h("p", {}, "The daemon is up. A run appears here as soon as one of its ranks connects."),
+    h("ul", {},
+      way("Report from a training loop", 'import mfud\n\ntracker = mfud.Tracker(model.config, run="my-run")\nfor batch in tracker.iterate(loader):\n    tracker.add(batch)\n    ...\n    tracker.step()'),
+      way("Or run a script unchanged, beside a daemon of its own", "mfud run -- python train.py"),
+      way("Or watch a simulated job", "mfud demo --listen 127.0.0.1:0"),
+      way("If a trainer is running and does not show", "mfud doctor"),
+    ),
+  );
+}
+
