@@ -1,5 +1,7 @@
 //! What a log does not say about its job.
 
+use serde_json::{Value, json};
+
 use super::entry::{Batch, Pace, Progress};
 use crate::ledger::Settings;
 use crate::model::Recompute;
@@ -24,6 +26,10 @@ pub struct JobOptions {
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
     pub seq_len: Option<u32>,
 
+    /// Tokens in one sequence of the decoder, for a model that also has an encoder
+    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub decoder_seq_len: Option<u32>,
+
     /// Sequences in one optimizer step, over all devices, where the log does not say
     #[arg(long, value_name = "SEQUENCES", value_parser = clap::value_parser!(u32).range(1..))]
     pub global_batch_size: Option<u32>,
@@ -43,6 +49,14 @@ pub struct JobOptions {
     /// The whole cost of training on one token, in place of --model
     #[arg(long, value_name = "FLOPS", value_parser = parse_flops)]
     pub flops_per_token: Option<f64>,
+
+    /// The job freezes the weights and trains LoRA adapters of this rank
+    #[arg(long, value_name = "R", value_parser = clap::value_parser!(u32).range(1..))]
+    pub lora_rank: Option<u32>,
+
+    /// The modules that have an adapter, with commas between them, or `all-linear` [default: q_proj,v_proj]
+    #[arg(long, value_name = "NAMES", requires = "lora_rank")]
+    pub lora_targets: Option<String>,
 
     /// What the job computes again in its backward pass: none, attention or full; changes HFU only [default: none]
     #[arg(long, value_name = "WHAT", value_parser = parse_recompute)]
@@ -65,12 +79,22 @@ impl JobOptions {
             token_scope: TokenScope::Job,
             flops_per_token: self.flops_per_token,
             seq_len: self.seq_len.map(f64::from),
+            decoder_seq_len: self.decoder_seq_len.map(f64::from),
+            lora: self.lora(),
             precision: self.precision.unwrap_or_default().to_string(),
             recompute: self.recompute.unwrap_or_default(),
             device: Device { name: self.device.clone(), count: self.devices.unwrap_or(1), ..Device::default() },
             ..Hello::new(self.run.as_ref().unwrap_or(&default_name))
         };
         hello.check().map(|()| hello)
+    }
+
+    fn lora(&self) -> Option<Value> {
+        let targets = match self.lora_targets.as_deref().unwrap_or("q_proj,v_proj") {
+            all @ "all-linear" => json!(all),
+            names => names.split(',').map(str::trim).collect(),
+        };
+        Some(json!({"r": self.lora_rank?, "target_modules": targets}))
     }
 
     /// The flags that MFU needs of any log, and that are not given. A daemon may see its devices for itself.

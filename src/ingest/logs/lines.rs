@@ -73,7 +73,8 @@ impl Lines {
         self.line.push(match byte {
             b' '..=b'~' => char::from(byte),
             // The two bytes of a no-break space, which logs gain on their way through a browser.
-            b'\t' | 0xc2 | 0xa0 => ' ',
+            0xc2 => return false,
+            0xa0 | b'\t' => ' ',
             _ => '?',
         });
         match byte {

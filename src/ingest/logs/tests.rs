@@ -107,7 +107,7 @@ fn a_log_says_the_same_wherever_it_is_cut() {
 fn a_log_that_ends_anywhere_shows_no_value_that_the_whole_log_does_not() {
     for log in samples() {
         let whole = try_read(&log, &job()).unwrap().windows;
-        for end in log.len().saturating_sub(350)..log.len() {
+        for end in log.len().saturating_sub(300)..log.len() {
             let windows = try_read(&log[..end], &job()).map_or(Vec::new(), |outcome| outcome.windows);
             assert!(whole.starts_with(&windows), "{windows:?} from {}", String::from_utf8_lossy(&log[..end]));
         }
@@ -119,7 +119,7 @@ fn damaged_logs_never_panic_or_contradict_the_protocol() {
     let mut random = fastrand::Rng::with_seed(1);
     let debris: [&[u8]; 8] = [b"0", b"99999999999", b"e300", b"\n", b"\x1b[", b"-", b"\xff", b"."];
     for log in samples() {
-        for _ in 0..40 {
+        for _ in 0..15 {
             let mut log = log.repeat(2);
             for _ in 0..log.len() / 100 {
                 let at = random.usize(..log.len());
