@@ -186,7 +186,7 @@ impl Timeline {
             (_, Some(steps), _) => (line.step.saturating_sub(steps), is_start),
             (_, None, Some(next)) if is_out_of_turn(line.step, next.step) => (line.step - 1, true),
             (_, None, Some(next)) => {
-                let earliest = u64::from(format.numbering == Numbering::FromOneAlwaysLogged && !is_start);
+                let earliest = u64::from(format.numbering == Numbering::AlwaysLogsStepOne && !is_start);
                 (line.step.saturating_sub(next.step - line.step).max(earliest), is_start)
             }
             (_, None, None) => (line.step - 1, is_start),

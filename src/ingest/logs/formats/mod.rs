@@ -37,8 +37,8 @@ pub struct Format {
 pub enum Numbering {
     FromZero,
     FromOne,
-    /// Step 1 has a line of its own, whatever the logging interval.
-    FromOneAlwaysLogged,
+    /// From one, and step 1 has a line of its own whatever the logging interval.
+    AlwaysLogsStepOne,
 }
 
 trait Parser: Send {

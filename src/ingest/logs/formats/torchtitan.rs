@@ -6,7 +6,7 @@ use crate::ingest::logs::entry::{Entry, Pace, Progress};
 
 pub const FORMAT: Format = Format {
     name: "torchtitan",
-    numbering: Numbering::FromOneAlwaysLogged,
+    numbering: Numbering::AlwaysLogsStepOne,
     warmup_steps: 1,
     every_rank_logs: true,
     parser: || Box::<Torchtitan>::default(),
