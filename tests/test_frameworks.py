@@ -59,7 +59,7 @@ def test_slow_evaluations_and_saves_lower_goodput_and_not_mfu(job, script):
     assert rank["seconds"]["eval"] >= plan.EPOCHS * plan.EVAL_SECONDS
     if script in WITH_CALLBACK:
         assert rank["seconds"]["checkpoint"] >= plan.EPOCHS * plan.SAVE_SECONDS
-    assert rank["peak_flops"] == pytest.approx(1e12 * rank["seconds"]["train"])
+    assert rank["peak_flops"] <= 1.0001e12 * rank["seconds"]["train"]  # no pause is in MFU's denominator
     assert run["total"]["goodput"] < 1
 
 
@@ -69,6 +69,7 @@ def test_a_slow_loader_is_training_time_and_shows_as_data_wait(job, script):
     slept = plan.EPOCHS * len(plan.LENGTHS) / plan.RANKS * plan.SAMPLE_SECONDS
     # A plain loop's first batch is fetched before its model is found.
     assert rank["data_wait_seconds"] >= slept * (1 if script in WITH_CALLBACK else 0.9)
+    assert rank["peak_flops"] >= 1e12 * slept
     assert rank["forward_seconds"] > 0
     assert rank["data_wait_seconds"] + rank["forward_seconds"] < rank["seconds"]["train"]
 

@@ -65,6 +65,7 @@ def test_counts_are_exact(job, script, name):
         ("compiled_halfway", 1),
         ("compiled_with_a_graph_break", 2),
         ("compiled_function_declared", 1),
+        ("compiled_teacher_first", 1),
         ("lightning_compiled", 1),
     ],
 )
@@ -91,6 +92,10 @@ def test_what_cannot_be_counted_has_steps_and_says_what_to_declare(job, script, 
 def test_a_compiled_function_is_compiled_once_and_a_declared_cost_gives_it_an_mfu(job, script):
     assert script("compiled_function")["result"] == 1
     assert per_rank(job.runs["compiled_function_declared"], "model_flops") == [(STEPS - 1) * 48 * 1000]
+
+
+def test_a_compiled_function_over_a_module_with_hooks_compiles_at_most_once_more(script):
+    assert script("compiled_function_over_hooks")["result"] <= 2
 
 
 def test_a_model_that_goes_out_of_sight_is_reported(job, script):

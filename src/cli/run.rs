@@ -41,9 +41,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     command.envs(companion.environment());
     let supervisor = Supervisor::new();
-    let status = supervisor.run(command);
-    companion.finish(&supervisor);
-    supervisor::exit_as(status)
+    supervisor::exit_as(match supervisor.run(&mut command) {
+        Ok(status) => {
+            companion.finish(&supervisor);
+            status
+        }
+        Err(error) => {
+            companion.abandon();
+            supervisor::cannot_run(&command, &error)
+        }
+    })
 }
 
 /// `MFUD_DISABLE`, read as the client reads it.

@@ -102,10 +102,15 @@ impl Companion {
         while self.is_running() {
             let received = supervisor.next_signal(Duration::from_millis(200));
             if began.elapsed() > patience || received.is_some_and(|received| received.signal == Signal::SIGINT) {
-                _ = kill(self.pid, Signal::SIGKILL);
+                self.abandon();
                 return say("the daemon was ended before it had finished");
             }
         }
+    }
+
+    /// Ends the daemon at once, without a summary.
+    pub fn abandon(self) {
+        _ = kill(self.pid, Signal::SIGKILL);
     }
 
     fn is_running(&self) -> bool {

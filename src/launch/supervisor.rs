@@ -70,7 +70,7 @@ impl Supervisor {
     }
 
     /// Runs the command to its end, and passes on the signals that it has not had already.
-    pub fn run(&self, mut command: Command) -> ExitStatus {
+    pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
         let (mask, sigchld_was_ignored) = (self.inherited_mask, self.sigchld_was_ignored);
         let restore = move || {
             set_ignored(libc::SIGCHLD, sigchld_was_ignored);
@@ -78,17 +78,14 @@ impl Supervisor {
             Ok(mask.thread_set_mask()?)
         };
         // SAFETY: `restore` makes only async-signal-safe calls.
-        let child = match unsafe { command.pre_exec(restore) }.spawn() {
-            Ok(child) => Pid::from_raw(child.id().cast_signed()),
-            Err(error) => return cannot_run(&command, &error),
-        };
+        let child = Pid::from_raw(unsafe { command.pre_exec(restore) }.spawn()?.id().cast_signed());
         // After the command: a signal between the two is then passed on, at worst twice, and never lost.
         let mut witness = Witness::start().ok();
         loop {
             match self.next_signal(Duration::from_secs(3600)) {
                 Some(Received { signal: Signal::SIGCHLD, .. }) => {
                     if let Some(status) = reap(child) {
-                        return status;
+                        return Ok(status);
                     }
                 }
                 Some(received) if !has_had(child, &received, &mut witness) => _ = kill(child, received.signal),
@@ -146,7 +143,7 @@ pub fn become_command(mut command: Command) -> ! {
 }
 
 /// Says why, and gives the status that a shell would.
-fn cannot_run(command: &Command, error: &io::Error) -> ExitStatus {
+pub fn cannot_run(command: &Command, error: &io::Error) -> ExitStatus {
     say(format_args!("cannot run `{}`: {error}", Printable(&command.get_program().to_string_lossy())));
     ExitStatus::from_raw(if error.kind() == ErrorKind::NotFound { 127 << 8 } else { 126 << 8 })
 }

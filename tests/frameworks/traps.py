@@ -4,6 +4,7 @@ Unless it says otherwise, each makes STEPS steps of two micro-batches of TOKENS 
 """
 
 import copy
+import gc
 import io
 import json
 import logging
@@ -68,6 +69,7 @@ class Graphs:
 
     def __init__(self):
         torch._dynamo.reset()
+        gc.collect()  # the models of earlier traps, which share this one's class
         self.count = 0
 
     def __call__(self, graph, inputs):
@@ -266,6 +268,23 @@ def compiled_function():
 def compiled_function_declared():
     os.environ["MFUD_DECLARE"] = json.dumps({"tokens_per_step": 2 * TOKENS, "flops_per_token": 1000})
     return compiled_function()
+
+
+@trap
+def compiled_teacher_first():
+    graphs, model = Graphs(), Tiny()
+    teacher = torch.no_grad()(torch.compile(Tiny(), backend=graphs, fullgraph=True))
+    train(model, lambda: -teacher(IDS) + model(IDS))
+    return graphs.count
+
+
+@trap
+def compiled_function_over_hooks():
+    """Tracing takes its long way through a module that has hooks."""
+    graphs, model = Graphs(), Tiny()
+    model.mix.register_forward_hook(lambda module, inputs, output: output * 2)
+    train(model, torch.compile(lambda: model(IDS), backend=graphs, fullgraph=True))
+    return graphs.count
 
 
 @trap
@@ -473,6 +492,7 @@ class Said(logging.Handler):
 
     def emit(self, record):
         self.lines.append(record.getMessage())
+        print(self.lines[-1])
 
 
 def main(wanted):

@@ -66,9 +66,15 @@ class Session:
             if "model" in self.tracker._hello and "lora" not in self.tracker._hello and "model" not in declared:
                 setup.warn_if_frozen(model)
             _open.append(self)
+            self._close_with_forked_process()
             data = sys.modules["torch.utils.data.dataloader"]
             self.patches.wrap(data.DataLoader, "__iter__", self._time_fetch)
             self.patches.wrap(data._BaseDataLoaderIter, "__next__", self._time_fetch)
+
+    def _close_with_forked_process(self) -> None:
+        """A process that multiprocessing has forked ends without running `atexit`."""
+        if (util := sys.modules.get("multiprocessing.util")) and sys.modules["multiprocessing"].parent_process():
+            util.Finalize(self, lambda: self.close(finished=sys.exc_info()[0] in (None, SystemExit)), exitpriority=0)
 
     @property
     def is_open(self) -> bool:
