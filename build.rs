@@ -24,7 +24,8 @@ fn collect(folder: &Path, names: &mut Vec<String>) -> io::Result<()> {
         let path = entry?.path();
         if path.is_dir() {
             collect(&path, names)?;
-        } else if path.is_file() && path.extension().is_some_and(|extension| extension == "py" || extension == "typed") {
+        } else if path.is_file() && path.extension().is_some_and(|extension| extension == "py" || extension == "typed")
+        {
             names.extend(path.to_str().map(String::from));
         }
     }

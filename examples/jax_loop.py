@@ -13,12 +13,12 @@ def loss_of(weights: dict[str, jax.Array], ids: jax.Array) -> jax.Array:
     return -jnp.take_along_axis(jax.nn.log_softmax(logits), jnp.roll(ids, -1, 1)[..., None], -1).mean()
 
 
-@jax.jit
-def train_step(weights: dict[str, jax.Array], ids: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+def update(weights: dict[str, jax.Array], ids: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
     loss, gradients = jax.value_and_grad(loss_of)(weights, ids)
     return jax.tree.map(lambda weight, gradient: weight - gradient, weights, gradients), loss
 
 
+train_step = jax.jit(update)
 key = jax.random.key(0)
 weights = {"embed": jax.random.normal(key, (VOCABULARY, WIDTH)), "head": jnp.zeros((WIDTH, VOCABULARY))}
 

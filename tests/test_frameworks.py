@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-
 from frameworks import plan
 from frameworks.harness import ENVIRONMENT, SCRIPTS, per_rank, torchrun, under_mfud
+
 from support.process import ROOT
 
 WITH_CALLBACK = ["with_trainer", "with_lightning"]

@@ -35,7 +35,9 @@ def contents(folder):
 
 
 def test_the_embedded_client_is_the_source_tree_without_bytecode(client):
-    source = {f"mfud/{name}": text for name, text in contents(ROOT / "python/mfud").items() if "__pycache__" not in name}
+    source = {
+        f"mfud/{name}": text for name, text in contents(ROOT / "python/mfud").items() if "__pycache__" not in name
+    }
     assert contents(client) == {**source, "sitecustomize.py": source["mfud/inject/sitecustomize.py"]}
 
 

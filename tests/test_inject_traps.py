@@ -1,18 +1,17 @@
-"""The loops of frameworks/traps.py, all in one process under `mfud run`."""
+"""The loops of frameworks/traps/, all in one process under `mfud run`."""
 
 import sys
 
 import pytest
-
 from frameworks import plan
-from frameworks.harness import SCRIPTS, per_rank, under_mfud
+from frameworks.harness import per_rank, under_mfud
 
 STEPS, TOKENS = 4, 4 * 2 * 24
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return under_mfud([sys.executable, SCRIPTS / "traps.py"], tmp_path_factory.mktemp("traps"))
+    return under_mfud([sys.executable, "-m", "frameworks.traps"], tmp_path_factory.mktemp("traps"))
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +48,7 @@ def counts(run):
         "direct_forward",
         "older_lightning_package_with_a_batch_of_its_own",
         "lightning_with_two_optimizers",
+        "fabric",
     ],
 )
 def test_counts_are_exact(job, script, name):
@@ -124,11 +124,14 @@ def test_a_teachers_pass_is_training_time(job):
 
 
 def test_the_model_is_described_however_it_is_called(job):
-    whole, direct, lora = (per_rank(job.runs[name], "model_flops") for name in ("whole_llama", "direct_forward", "lora"))
+    whole, direct, lora = (
+        per_rank(job.runs[name], "model_flops") for name in ("whole_llama", "direct_forward", "lora")
+    )
     assert direct == whole  # the head is counted
     assert 0.5 * whole[0] < lora[0] < 0.75 * whole[0]  # two of three matrix products, and small adapters
     assert job.runs["other_checkpointing"]["recompute"] == "full"
-    assert [job.runs[name]["precision"] for name in ("whole_llama", "autocast")] == ["fp32", "bf16"]
+    assert [job.runs[name]["precision"] for name in ("whole_llama", "autocast", "fabric")] == ["fp32", "bf16", "bf16"]
+    assert per_rank(job.runs["fabric"], "model_flops") == lora
 
 
 def test_frozen_layers_and_a_misspelt_declaration_are_pointed_out(job, script):

@@ -25,7 +25,7 @@ class MfudCallback(Callback, TrainerCallback):  # type: ignore[misc]
         model = trainer.model
         mixed = "bf16" if args.bf16 else "fp16" if args.fp16 else None
         found = {
-            **setup.layout(model),
+            **setup.layout(trainer.model_wrapped),
             "precision": "fp8" if trainer.accelerator.mixed_precision == "fp8" else setup.precision(model, mixed),
             "first_step": state.global_step,
         }

@@ -16,7 +16,7 @@ from typing import Any, Callable
 from mfud import _tracker
 from mfud._guard import guarded, warn_once
 from mfud.integrations import setup
-from mfud.integrations.calls import Search, Watch
+from mfud.integrations.calls import Search, Watch, unwrapped
 from mfud.integrations.patches import Patches, aside, compiling, keep_eager
 from mfud.integrations.session import Session
 
@@ -122,7 +122,7 @@ class PlainLoop:
         if self._watch and self._watch.module() is module:
             return None  # a new optimizer for the same model, whose watch has already seen this call
         self._end_watch()
-        self._begin_session(_with_head(module), max(map(_updates_done, optimizers), default=0))
+        self._begin_session(module, max(map(_updates_done, optimizers), default=0))
         if self._session:
             self._watch = Watch(module, self)
         return self._watch
@@ -134,7 +134,11 @@ class PlainLoop:
 
     def _begin_session(self, model: Any, first_step: int) -> None:
         self._end_session()
-        found = {} if model is None else {**setup.layout(model), "precision": setup.precision(model)}
+        found = {}
+        if model is not None:
+            fabric = setup.lightning_mixed(getattr(vars(model).get("_strategy"), "precision", None))
+            found = {**setup.layout(model), "precision": setup.precision(model, fabric)}
+            model = _with_head(unwrapped(model))
         self._starting = True
         try:
             session = Session(model, {**found, "first_step": max(first_step, self._steps)}, {}, injected=True)
@@ -159,7 +163,7 @@ class PlainLoop:
     def training_call(self, batch: Any) -> None:
         if self._blind and self._watch:
             self._has_come_back = True
-            self._begin_session(_with_head(self._watch.module()), 0)
+            self._begin_session(self._watch.module(), 0)
         if session := self._session:
             self._set_evaluating(False)
             session.training_call(batch)
@@ -240,7 +244,7 @@ def _parameters_of(optimizers: Iterable[Any]) -> Iterator[Any]:
 
 def _updates_done(optimizer: Any) -> int:
     """The step that a resumed optimizer is at, where it keeps that on the host."""
-    counts = (state.get("step") for state in optimizer.state.values() if isinstance(state, dict))
+    counts = (state.get("step", 0) for state in optimizer.state.values() if isinstance(state, dict))
     return max((int(n) for n in counts if isinstance(n, int) or getattr(n, "is_cpu", False)), default=0)
 
 

@@ -1,6 +1,6 @@
 # Written by mfud. Python runs this file at start-up when its folder is on PYTHONPATH.
 #
-# Every Python process of a job passes through here, of whatever version, and most of them never train. So this file
+# Every Python process of a job passes through here, old versions too, and most of them never train. So this file
 # imports next to nothing, and loads mfud only once the process has imported a framework.
 import os
 import sys

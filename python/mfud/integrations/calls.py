@@ -27,6 +27,8 @@ class Search:
     ) -> None:
         self._parameters, self._found = parameters, found
         self._rejected: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._sizes: dict[int, int] = {}
+        self._total = 0
         self._watch: Watch | None = None
         self._patches = Patches()
         self._consider = aside(self._consider_module)
@@ -45,21 +47,25 @@ class Search:
         self._patches.undo()
 
     def _around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._consider(module)
+        if sys.modules["torch"].is_grad_enabled() and id(module) not in self._rejected:
+            self._consider(module)
         watch, self._watch = self._watch, None
         return watch.around(call, module, *args, **kwargs) if watch else call(*args, **kwargs)
 
     def _consider_module(self, module: Any) -> None:
         torch = sys.modules["torch"]
-        if not _learning() or id(module) in self._rejected:
+        if not _learning():
             return
         self._rejected[id(module)] = module
         # DDP's own forward waits for the other ranks, and Lightning leaves its `training` flag wrong.
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             return
-        sizes = {id(parameter): parameter.numel() for parameter in self._parameters() if parameter.requires_grad}
-        held = sum(sizes.get(id(parameter), 0) for parameter in module.parameters())
-        if held and 2 * held >= sum(sizes.values()):
+        if not self._sizes:
+            # Under ZeRO-3 a parameter is empty until it is used.
+            self._sizes = {id(each): each.numel() or 1 for each in self._parameters() if each.requires_grad}
+            self._total = sum(self._sizes.values())
+        held = sum(self._sizes.get(id(parameter), 0) for parameter in module.parameters())
+        if held and 2 * held >= self._total:
             self.stop()
             self._watch = self._found(module)
 
@@ -120,7 +126,9 @@ class Watch:
 
 
 def unwrapped(module: Any) -> Any:
-    """The module inside the wrappers of torch.compile, DDP and FSDP."""
+    """The module inside the wrappers of torch.compile, DDP, FSDP and Fabric."""
+    if "_original_module" in module._modules:
+        return unwrapped(module._modules["_original_module"])
     for name in ("_orig_mod", "module", "_fsdp_wrapped_module"):
         if name in module._modules and len(module._modules) == 1:
             return unwrapped(module._modules[name])

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from mfud import _model
 from mfud._guard import guarded
 from mfud.integrations import setup
 from mfud.integrations.callback import Callback
 from mfud.integrations.session import is_countable
-
-_MIXED = {"bf16-mixed": "bf16", "16-mixed": "fp16", "transformer-engine": "fp8", "transformer-engine-float16": "fp8"}
 
 
 class Hooks(Callback):
@@ -21,7 +20,7 @@ class Hooks(Callback):
         model = _configured_model(pl_module)
         found = {
             "parallel": _tensor_parallel(trainer) or setup.layout(model)["parallel"],
-            "precision": setup.precision(pl_module, _MIXED.get(str(trainer.precision))),
+            "precision": setup.precision(pl_module, setup.lightning_mixed(trainer.precision_plugin)),
             "first_step": trainer.global_step,
         }
         if trainer.log_every_n_steps:
@@ -81,7 +80,7 @@ def _configured_model(pl_module: Any) -> Any:
         return sum(parameter.numel() for parameter in module.parameters())
 
     largest = max(pl_module.children(), key=size, default=pl_module)
-    return largest if "config" not in vars(pl_module) and size(largest) >= 0.9 * size(pl_module) else pl_module
+    return largest if size(largest) >= 0.9 * size(pl_module) and "model" in _model.describe(largest) else pl_module
 
 
 def _tensor_parallel(trainer: Any) -> dict[str, int] | None:

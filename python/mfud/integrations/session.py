@@ -63,8 +63,6 @@ class Session:
             session.close(finished=session.injected)
         self.tracker = Tracker(enabled=False) if injected and _tracker.open_trackers else Tracker(**options)
         if self.is_open:
-            if "model" in self.tracker._hello and "lora" not in self.tracker._hello and "model" not in declared:
-                setup.warn_if_frozen(model)
             _open.append(self)
             self._close_with_forked_process()
             data = sys.modules["torch.utils.data.dataloader"]
@@ -127,7 +125,9 @@ class Session:
         if self._counts and not self._checked:
             self._checked, self._counts = True, is_countable(batch)
             if not self._counts:
-                warn_once(f"tokens are not counted: the model's input holds no tensor of a known name. {HOW_TO_DECLARE}")
+                warn_once(
+                    f"tokens are not counted: the model's input holds no tensor of a known name. {HOW_TO_DECLARE}"
+                )
         if self._counts:
             self.tracker.add(batch)
 

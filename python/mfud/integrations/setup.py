@@ -13,8 +13,13 @@ from mfud import _job, _model
 from mfud._guard import warn_once
 from mfud._tracker import Tracker
 
-_NOTABLE_SHARE = 0.05
 _PRECISIONS = {"torch.bfloat16": "bf16", "torch.float16": "fp16", "torch.float32": "fp32", "torch.float64": "fp64"}
+_LIGHTNING_MIXED = {
+    "bf16-mixed": "bf16",
+    "16-mixed": "fp16",
+    "transformer-engine": "fp8",
+    "transformer-engine-float16": "fp8",
+}
 # Each rank of these holds a part of the model, and only the script knows which.
 _SPLITTERS = ("torch.distributed.pipelining", "megatron.core", "neuronx_distributed")
 
@@ -31,18 +36,6 @@ def declared() -> dict[str, Any]:
 def checked(options: dict[str, Any]) -> dict[str, Any]:
     inspect.signature(Tracker).bind(**{name: None for name in options if name != "tokens_per_step"})
     return options
-
-
-def warn_if_frozen(model: Any) -> None:
-    """A cost from a config has every weight trained. Frozen embeddings make no difference to it."""
-    layers = (module for module in model.modules() if not isinstance(module, sys.modules["torch"].nn.Embedding))
-    weights = [weight for layer in layers for weight in layer.parameters(recurse=False)]
-    frozen = sum(weight.numel() for weight in weights if not weight.requires_grad)
-    if frozen > _NOTABLE_SHARE * sum(weight.numel() for weight in weights):
-        warn_once(
-            "much of the model is frozen, which its config does not say, so MFU is too high. Declare the cost that "
-            """mfud.measure gives, as in MFUD_DECLARE='{"flops_per_token": 3.2e10}'."""
-        )
 
 
 def precision(model: Any, mixed: str | None = None) -> str | None:
@@ -64,6 +57,11 @@ def precision(model: Any, mixed: str | None = None) -> str | None:
         tf32 = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
         return "tf32" if tf32 else found
     return found
+
+
+def lightning_mixed(plugin: Any) -> str | None:
+    """What a precision plugin of Lightning or Fabric casts to. Under their other settings the weights tell."""
+    return _LIGHTNING_MIXED.get(str(getattr(plugin, "precision", None)))
 
 
 def _autocast(device: str) -> Any:
@@ -95,12 +93,18 @@ def _accelerate_precision() -> str | None:
 
 
 def layout(model: Any) -> dict[str, Any]:
-    """`parallel` and `token_scope`, for tokens that are counted where the model is called."""
+    """How the work is spread over devices, for tokens that are counted where the model is called."""
     config = getattr(_accelerate_state(), "parallelism_config", None)
     tp = max(getattr(config, "tp_size", None) or 1, _tensor_parallel_size(model))
     cp = (getattr(config, "cp_size", None) or 1) * (getattr(config, "sp_size", None) or 1)
     sizes = {name: size for name, size in (("tp", tp), ("cp", cp)) if size > 1}
-    return {"parallel": sizes or None, "token_scope": "shard" if cp > 1 else None}
+    spread = (layer for layer in _model.layers(model) if isinstance(layer, sys.modules["torch"].nn.DataParallel))
+    devices = next((len(layer.device_ids) for layer in spread), 1)
+    return {
+        "parallel": sizes or None,
+        "token_scope": "shard" if cp > 1 else None,
+        "device": {"count": devices} if devices > 1 else None,
+    }
 
 
 def _tensor_parallel_size(model: Any) -> int:
