@@ -1,6 +1,7 @@
 """`mfud report`. A token costs 50 GFLOP and a device peaks at 1,000 TFLOP/s, so 8,000 tokens a second are 40%."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -194,3 +195,34 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
 def test_a_name_stays_text(tmp_path):
     Recording().start(run="a\x1b[2J\nb").train([1]).write(tmp_path)
     assert mfud("report", tmp_path).stdout.startswith("a\\u{1b}[2J\\nb: not ended")
+
+
+def test_the_page_is_one_file_and_replaces_no_log(tmp_path):
+    journal = Recording().start(run="</script><script>alert(1)").train([1] * 5).write(tmp_path / "journal")
+    page = tmp_path / "report.html"
+    assert "MFU           40%" in mfud("report", journal, "--html", page).stdout
+    for text in [page.read_text(), mfud("report", journal, "--html", "-").stdout]:
+        assert "alert(1)" in text
+        assert not re.search(r"<script>alert|<link[^>]*stylesheet|\bsrc=", text)
+
+    log = tmp_path / "a.log"
+    log.write_text("precious")
+    assert (mfud("report", "--html", log, journal, check=False).returncode, log.read_text()) == (2, "precious")
+
+
+def test_a_log_has_no_dates_and_compares_with_a_journal(tmp_path):
+    """The log prints 8,192 tokens/s per device for steps 2 to 20, and then 6,554 for ten."""
+    log = ROOT / "tests/data/logs/torchtitan.log"
+    flags = ["--flops-per-token", 50e9, "--peak-tflops", 1000, "--devices", 8, "--seq-len", 8192]
+    flags += ["--global-batch-size", 16]
+    run = only_run(log, *flags)
+    assert (run["run"], run["started"], run["windows"][0]["time"]) == ("torchtitan", None, None)
+    assert run["cold_start"]["mfu"] == approx(0.4096)
+    assert run["steady_state"]["tokens_per_second_per_device"] == approx(2 / (1 / 8192 + 1 / 6554))
+    piped = json.loads(mfud("report", "--json", "-", *flags, input=log.read_text()).stdout)
+    assert piped["runs"] == [{**run, "run": "stdin"}]
+
+    journal = Recording().start().train([1] * 5).write(tmp_path)
+    answer = json.loads(mfud("compare", "--json", journal, log, *flags).stdout)
+    assert answer["runs"][1]["throughput_ratio"] == approx(2 / (1 / 8192 + 1 / 6554) / 8000)
+    assert answer["warnings"] == []

@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut runs, mut warnings) = (Vec::new(), Vec::new());
-    for (path, report) in args.paths.iter().zip(args.reader.read(args.paths.chunks(1))?) {
+    for (path, report) in args.paths.iter().zip(args.reader.read_each(&args.paths)?) {
         let (path, count) = (path.display().to_string(), report.runs.len());
         ensure!(count > 0, "{path}: the journal holds no run");
         ensure!(

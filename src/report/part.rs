@@ -50,8 +50,8 @@ impl Part {
 #[derive(Default)]
 struct Draft {
     history: History,
-    /// The step at which the latest attempt's warm-up ends.
-    warm_from: u64,
+    /// Until a new attempt's first window: the latest step at which its warm-up ends.
+    warm_from: Option<u64>,
     /// The view when the run last ended, taken then because the ledger may forget it.
     last_view: Option<RunView>,
 }
@@ -95,8 +95,9 @@ impl Audience for Collector {
             history: History { since: now, first_step: hello.first_step, ..History::default() },
             ..Draft::default()
         });
-        draft.warm_from = hello.first_step + hello.warmup_steps;
-        draft.history.attempts.extend(hello.attempt.clone().map(|attempt| (hello.rank, attempt)));
+        if hello.attempt.clone().is_none_or(|attempt| draft.history.attempts.insert((hello.rank, attempt))) {
+            draft.warm_from = Some(hello.first_step + hello.warmup_steps);
+        }
         if hello.model.is_some() || hello.lora.is_some() {
             draft.history.config =
                 plain_values("model", &hello.model).chain(plain_values("lora", &hello.lora)).collect();
@@ -107,7 +108,7 @@ impl Audience for Collector {
         match event {
             Event::Joined { run, .. } => self.edit(&run, |draft| draft.last_view = None),
             Event::Window { window, .. } => self.edit(&window.run, |draft| {
-                let cold = window.step.saturating_sub(window.steps) <= draft.warm_from;
+                let cold = Some(window.step.saturating_sub(window.steps)) <= draft.warm_from.take();
                 draft.history.windows.push(Row::of(&window, cold));
             }),
             Event::Regression { run, regression } => {

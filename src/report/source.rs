@@ -51,11 +51,28 @@ enum Source {
 }
 
 impl Reader {
-    /// One report for each group of paths. Within a group, the journals of a job's nodes are merged.
-    pub fn read<'a>(&self, groups: impl IntoIterator<Item = &'a [PathBuf]>) -> anyhow::Result<Vec<Report>> {
+    /// One report of all the paths, in which the journals of a job's nodes are merged.
+    pub fn read(&self, paths: &[PathBuf]) -> anyhow::Result<Report> {
+        let mut report = self.read_group(paths, &self.overrides()?)?;
+        report.warnings.extend(self.idle_flags(&report.runs.iter().collect::<Vec<_>>()));
+        Ok(report)
+    }
+
+    /// A report of each path.
+    pub fn read_each(&self, paths: &[PathBuf]) -> anyhow::Result<Vec<Report>> {
+        let overrides = self.overrides()?;
+        let reports = paths.chunks(1).map(|path| self.read_group(path, &overrides));
+        let mut reports = reports.collect::<anyhow::Result<Vec<_>>>()?;
+        let idle = self.idle_flags(&reports.iter().flat_map(|report| &report.runs).collect::<Vec<_>>());
+        if let Some(last) = reports.last_mut() {
+            last.warnings.extend(idle);
+        }
+        Ok(reports)
+    }
+
+    fn overrides(&self) -> anyhow::Result<Overrides> {
         let model = self.model.as_deref().map(model_source::load).transpose().context("--model")?;
-        let overrides = Overrides { model, peak_tflops: self.peak_tflops, expect_mfu: self.expect_mfu };
-        groups.into_iter().map(|paths| self.read_group(paths, &overrides)).collect()
+        Ok(Overrides { model, peak_tflops: self.peak_tflops, expect_mfu: self.expect_mfu })
     }
 
     fn read_group(&self, paths: &[PathBuf], overrides: &Overrides) -> anyhow::Result<Report> {
@@ -69,11 +86,10 @@ impl Reader {
                 Source::Log(log) => self.read_log(log, path, overrides, &mut collector).context(name)?,
             }
         }
-        let has_log = !collector.parts.is_empty();
         let mut replay = Replay::new(overrides.clone(), &mut collector);
         replay.read_segments(segments)?;
         streams.into_iter().try_for_each(|(stream, name)| replay.read(stream, &name))?;
-        let mut warnings = replay.finish();
+        let warnings = replay.finish();
 
         if let Some(wanted) = self.job.run.as_ref().filter(|_| collector.parts.is_empty()) {
             let known = || collector.passed_over.iter().map(String::as_str);
@@ -81,7 +97,6 @@ impl Reader {
             bail!("--run: the journal has no run `{}`; try: {}", Printable(wanted), Printable(&names.join(", ")));
         }
         let runs: Vec<_> = Job::group(collector.parts).into_iter().filter_map(Run::of).collect();
-        warnings.extend(self.idle_flags(&runs, has_log));
         Ok(Report { runs, warnings })
     }
 
@@ -96,8 +111,9 @@ impl Reader {
     }
 
     /// Flags that changed nothing, which a user would otherwise take to have been applied.
-    fn idle_flags(&self, runs: &[Run], has_log: bool) -> impl Iterator<Item = String> {
-        let none = |used: fn(&Run) -> bool| !has_log && !runs.iter().any(used);
+    fn idle_flags(&self, runs: &[&Run]) -> Vec<String> {
+        let has_log = runs.iter().any(|run| run.started.is_none());
+        let none = |used: fn(&Run) -> bool| !has_log && !runs.iter().copied().any(used);
         let warnings = [
             (self.model.is_some() && none(|run| run.info.flops_source == "daemon"))
                 .then_some("--model gave no run its cost: a rank's own model or cost comes first"),
@@ -106,7 +122,7 @@ impl Reader {
             (!has_log && self.job != JobOptions { run: self.job.run.clone(), ..JobOptions::default() })
                 .then_some("the flags of training logs do not apply to a journal, whose ranks described themselves"),
         ];
-        warnings.into_iter().flatten().map(String::from)
+        warnings.into_iter().flatten().map(String::from).collect()
     }
 }
 
