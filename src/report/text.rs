@@ -37,7 +37,7 @@ pub fn circumstances(run: &Run) -> String {
         State::Lost => "ended without finishing",
         State::Open => "not ended",
     };
-    let nodes = (run.nodes > 1).then(|| format!(" on {} nodes", run.nodes)).unwrap_or_default();
+    let nodes = if run.nodes > 1 { format!(" on {} nodes", run.nodes) } else { String::new() };
     let started = run.started.and_then(date).map(|date| format!("started {date}"));
     list([Some(state.into()), Some(counted(run.devices, "device") + &nodes), started])
 }
