@@ -83,13 +83,15 @@ def test_a_real_receiver_ends_up_with_the_names_and_values_of_the_scrape(serve, 
 def test_kinds_units_headers_and_the_resource(serve, receiver):
     env = receiver.env(headers=f"x-key={SECRET}, authorization=Bearer%20abc", compression="gzip")
     env |= {"OTEL_RESOURCE_ATTRIBUTES": "team=a%2Cb+c, host.name=h,service.name=lost", "OTEL_SERVICE_NAME": "watcher"}
-    train(serve(env=env | {"POD_NAME": "p", "POD_NAMESPACE": "n", "NODE_NAME": "k"}))
+    daemon = serve(env=env | {"POD_NAME": "p", "POD_NAMESPACE": "n", "NODE_NAME": "k"})
+    train(daemon)
     export = receiver.until(lambda export: export.points("mfud_mfu_ratio"))
 
     assert (export.headers["x-key"], export.headers["authorization"]) == (SECRET, "Bearer abc")
     if receiver.protocol == HTTP:
         assert (export.path, export.headers["content-encoding"]) == ("/v1/metrics", "gzip")
-    expected = {"service.name": "watcher", "team": "a,b+c", "host.name": "h", "service.instance.id": "n/p:0"}
+    expected = {"service.name": "watcher", "team": "a,b+c", "host.name": "h"}
+    assert export.resource["service.instance.id"] == f"n/p:{daemon.process.pid}"  # it was given no fixed port
     assert expected.items() <= export.resource.items()
     assert [export.resource[f"k8s.{part}.name"] for part in ("pod", "namespace", "node")] == ["p", "n", "k"]
     ratio, seconds = export.metrics["mfud_mfu_ratio"], export.metrics["mfud_time_seconds_total"]

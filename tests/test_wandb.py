@@ -152,6 +152,28 @@ def test_a_killed_daemon_resumes_the_same_run(server, start):
     assert column(server, "mfud/attempt") == [1, 1, 2]
 
 
+def test_a_followed_log_is_not_written_twice_after_a_restart(server, start, tmp_path):
+    def lines(steps, milliseconds):
+        line = (
+            " iteration {}/ 900 | consumed samples: {} | elapsed time per iteration (ms): {} | global batch size: 8 |\n"
+        )
+        return "".join(line.format(step, 8 * step, milliseconds) for step in steps)
+
+    log = tmp_path / "train.log"
+    log.write_text(lines(range(10, 41, 10), 1000.0))
+    daemon = start("--follow", log, "--seq-len", 1000, "--devices", 1)
+    until_steps(server, [20, 30, 40])
+    daemon.stop()
+    log.write_text(lines(range(10, 61, 10), 1000.0))
+    daemon.start()
+    until_steps(server, [20, 30, 40, 50, 60])
+    daemon.stop()
+    log.write_text(lines(range(10, 31, 10), 1250.0))  # another job's
+    daemon.start()
+    until_steps(server, [20, 30, 40, 50, 60, 20, 30])
+    assert column(server, "mfud/attempt") == [1] * 5 + [2] * 2
+
+
 def test_a_trainer_that_rewinds_loses_no_rows(server, start):
     daemon = start()
     crashed = daemon.rank(attempt="a", first_step=100)

@@ -18,7 +18,8 @@ pub fn describe(port: u16) -> Resource {
     let namespace = variable("POD_NAMESPACE").or_else(|| in_kubernetes.then(mounted_namespace)?);
     // Prometheus makes `instance` of this and drops the other attributes, so without it nodes would share series.
     let instance = [namespace.as_deref(), Some(pod.as_deref().unwrap_or(&host))].into_iter().flatten();
-    let instance = format!("{}:{port}", instance.collect::<Vec<_>>().join("/"));
+    let among_neighbours = if port == 0 { std::process::id() } else { port.into() };
+    let instance = format!("{}:{among_neighbours}", instance.collect::<Vec<_>>().join("/"));
     let detected = [
         ("service.name", Some(env!("CARGO_PKG_NAME").into())),
         ("service.version", Some(env!("CARGO_PKG_VERSION").into())),

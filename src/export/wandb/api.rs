@@ -41,7 +41,7 @@ pub struct Api {
     hub: Hub,
     entity: OnceCell<Option<String>>,
     hurried: watch::Sender<bool>,
-    /// The last refusal that was logged. A wrong key is the same for every run, and is said once.
+    /// The refusal that was logged since the last success. A wrong key is the same for every run, and is said once.
     complaint: Mutex<String>,
 }
 
@@ -148,6 +148,7 @@ impl Api {
                 Ok(reply) => {
                     if self.hub.health().note_export(SINK, true) {
                         info!("{SINK}: {server} takes requests again");
+                        self.complaint.lock().unwrap_or_else(PoisonError::into_inner).clear();
                     }
                     return Ok(reply);
                 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::export::catalog::{self, Read};
@@ -12,6 +13,7 @@ pub const STEP: &str = "mfud/step";
 const ATTEMPT: &str = "mfud/attempt";
 /// In the summary, from which a restarted daemon learns whether the trainer has restarted too.
 const ATTEMPT_ID: &str = "mfud/attempt_id";
+const LOG_PLACE: &str = "mfud/log_place";
 
 type Column = (&'static str, fn(&Window) -> Option<f64>);
 
@@ -28,14 +30,30 @@ pub struct Row {
     step: u64,
     time: f64,
     attempt: Arc<str>,
+    place: Option<LogPlace>,
     /// One for each column, and NaN where it is unknown.
     values: Box<[f64]>,
 }
 
+/// Which window of a followed log a row is. A restarted daemon reads the log again, and must not repeat its rows.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct LogPlace {
+    /// The step and the microseconds per step of the log's first window, which tell it from another of the same name.
+    first: (u64, u64),
+    number: u64,
+}
+
+impl LogPlace {
+    pub fn after(before: Option<LogPlace>, window: &Window) -> LogPlace {
+        let first = (window.step, (window.figures.step_seconds.unwrap_or(0.0) * 1e6) as u64);
+        before.map_or(LogPlace { first, number: 0 }, |before| LogPlace { number: before.number + 1, ..before })
+    }
+}
+
 impl Row {
-    pub fn of(window: &Window, attempt: Arc<str>) -> Row {
+    pub fn of(window: &Window, attempt: Arc<str>, place: Option<LogPlace>) -> Row {
         let values = columns().map(|(_, read)| read(window).unwrap_or(f64::NAN)).collect();
-        Row { step: window.step, time: window.time, attempt, values }
+        Row { step: window.step, time: window.time, attempt, place, values }
     }
 }
 
@@ -67,6 +85,7 @@ pub struct History {
     origin: Option<f64>,
     attempts: u64,
     attempt_id: String,
+    place: Option<LogPlace>,
 }
 
 impl History {
@@ -74,12 +93,14 @@ impl History {
     pub fn resume(found: &Value, known_lines: u64) -> History {
         let tail = unwrapped(&found["historyTail"]);
         let last = tail.as_array().and_then(|rows| rows.last()).map(unwrapped).unwrap_or_default();
+        let summary = unwrapped(&found["summaryMetrics"]);
         History {
             lines: found["historyLineCount"].as_u64().unwrap_or(0).max(known_lines),
             runtime: last["_runtime"].as_f64().unwrap_or(0.0),
             origin: None,
             attempts: last[ATTEMPT].as_u64().unwrap_or(0),
-            attempt_id: unwrapped(&found["summaryMetrics"])[ATTEMPT_ID].as_str().unwrap_or_default().into(),
+            attempt_id: summary[ATTEMPT_ID].as_str().unwrap_or_default().into(),
+            place: LogPlace::deserialize(&summary[LOG_PLACE]).ok(),
         }
     }
 
@@ -88,11 +109,18 @@ impl History {
         let offset = self.lines;
         let (mut content, mut summary) = (Vec::new(), None);
         for row in rows {
-            content.push(summary.insert(self.next_line(row)).to_string());
+            if self.has(row) {
+                self.attempt_id = row.attempt.to_string();
+            } else {
+                content.push(summary.insert(self.next_line(row)).to_string());
+            }
         }
         let mut summary = summary?;
         summary["_wandb"] = json!({"runtime": self.runtime});
         summary[ATTEMPT_ID] = self.attempt_id.as_str().into();
+        if let Some(place) = self.place {
+            summary[LOG_PLACE] = json!(place);
+        }
         let mut files = json!({
             "wandb-history.jsonl": {"offset": offset},
             "wandb-summary.json": {"offset": 0, "content": [summary.to_string()]},
@@ -101,7 +129,12 @@ impl History {
         Some(files)
     }
 
+    fn has(&self, row: &Row) -> bool {
+        row.place.zip(self.place).is_some_and(|(new, last)| new.first == last.first && new.number <= last.number)
+    }
+
     fn next_line(&mut self, row: &Row) -> Value {
+        self.place = row.place;
         if *row.attempt != self.attempt_id {
             (self.attempts, self.attempt_id) = (self.attempts.saturating_add(1), row.attempt.to_string());
         }

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::history::Row;
+use super::history::{LogPlace, Row};
 use super::queue::{Phase, Queue};
 use super::sibling::Sibling;
 use crate::daemon::Observer;
-use crate::ledger::{Event, Input, RunInfo};
+use crate::ledger::{Event, Input, RunInfo, Window};
 use crate::protocol::Message;
+
+/// How `--follow` begins the names of its attempts.
+const LOG_ATTEMPT: &str = "log-";
 
 pub struct Recorder<F> {
     queue: Arc<Queue>,
@@ -19,6 +22,8 @@ pub struct Recorder<F> {
     held: HashMap<Arc<str>, Held>,
     /// That of the last hello of a rank 0, for the event that follows it.
     attempt: Arc<str>,
+    /// The last window of the followed log.
+    log_place: Option<LogPlace>,
 }
 
 struct Held {
@@ -30,7 +35,7 @@ struct Held {
 impl<F: FnMut(String)> Recorder<F> {
     /// `start_writer` is given the id of each run that has no writer yet.
     pub fn new(queue: Arc<Queue>, default_group: Option<String>, start_writer: F) -> Self {
-        Recorder { queue, default_group, start_writer, held: HashMap::new(), attempt: Arc::default() }
+        Recorder { queue, default_group, start_writer, held: HashMap::new(), attempt: Arc::default(), log_place: None }
     }
 
     fn hold(&mut self, run: &Arc<str>, info: &RunInfo) {
@@ -43,6 +48,13 @@ impl<F: FnMut(String)> Recorder<F> {
         if self.queue.open(&id, sibling) {
             (self.start_writer)(id);
         }
+    }
+
+    fn record(&mut self, window: &Window) {
+        let Some(held) = self.held.get(&window.run) else { return };
+        let place = held.attempt.starts_with(LOG_ATTEMPT).then(|| LogPlace::after(self.log_place, window));
+        self.log_place = place.or(self.log_place);
+        self.queue.push(&held.id, Row::of(window, held.attempt.clone(), place));
     }
 
     fn let_go(&mut self, run: &str, phase: Phase) {
@@ -71,11 +83,7 @@ impl<F: FnMut(String) + Send> Observer for Recorder<F> {
             Event::Lost { run, rank: 0 } => {
                 self.held.get_mut(run).into_iter().for_each(|held| held.rank_0_is_lost = true)
             }
-            Event::Window { window, .. } => {
-                if let Some(held) = self.held.get(&window.run) {
-                    self.queue.push(&held.id, Row::of(window, held.attempt.clone()));
-                }
-            }
+            Event::Window { window, .. } => self.record(window),
             Event::Ended { run, finished: true } => self.let_go(run, Phase::Finished),
             Event::Ended { run, finished: false } => self.let_go(run, Phase::Lost(Instant::now())),
             _ => {}
