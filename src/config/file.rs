@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::layers::{Layer, Setting, Values, flag_names, key_name};
+use crate::model_source::decode;
 use crate::peak::CustomDevice;
 use crate::text::{Printable, closest, shortened};
 
@@ -29,16 +30,6 @@ pub fn read(path: &Path) -> anyhow::Result<File> {
         parse(&plain(&decode(&bytes)))
     };
     read().with_context(|| format!("config file {}", path.display()))
-}
-
-/// Windows saves text with a byte-order mark, or as UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into(),
-    };
-    String::from_utf16_lossy(&bytes[2..].as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }
 
 /// Undoes what editors and web pages do to text: other line endings, and spaces that do not break.

@@ -35,7 +35,7 @@ fn is_path(spec: &str) -> bool {
 /// An empty file has only just been created. One that cannot be looked at is read, to learn why.
 fn is_written(file: &Path) -> bool {
     match file.metadata() {
-        Ok(found) => !found.is_dir() && !(found.is_file() && found.len() == 0),
+        Ok(found) => !found.is_dir() && (found.len() > 0 || !found.is_file()),
         Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
     }
 }

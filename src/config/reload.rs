@@ -1,6 +1,6 @@
 //! Applies edits of the config file and the model file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -78,10 +78,9 @@ impl Reloader {
         }
     }
 
-    /// A config file that is a pipe can be read only once, so it is not among these.
     fn files(&self) -> Vec<PathBuf> {
         let config = self.config.file.iter().filter(|file| is_rereadable(file)).cloned();
-        config.chain(self.wanted_model.as_deref().map(model::files).unwrap_or_default()).collect()
+        config.chain(self.wanted_model.as_deref().map(model_files).unwrap_or_default()).collect()
     }
 
     /// Applies all that the files say now, or nothing.
@@ -100,7 +99,7 @@ impl Reloader {
 
     /// The layers as they are now. Only an option whose text changed is taken over, so a command's defaults stay.
     fn edited_config(&self) -> anyhow::Result<Config> {
-        if !self.config.file.as_ref().is_some_and(is_rereadable) {
+        if !self.config.file.as_deref().is_some_and(is_rereadable) {
             return Ok(self.config.clone());
         }
         let fresh = self.flags.load()?;
@@ -113,7 +112,7 @@ impl Reloader {
 
     fn model_of(&self, config: &Config) -> anyhow::Result<Option<Value>> {
         let Some(spec) = config.options.model.as_deref() else { return Ok(None) };
-        if config.options.model == self.config.options.model && model::files(spec).is_empty() {
+        if config.options.model == self.config.options.model && model_files(spec).is_empty() {
             return Ok(self.settings.model.clone());
         }
         let model = model::read(Some(spec))?;
@@ -140,8 +139,13 @@ impl Reloader {
     }
 }
 
-fn is_rereadable(file: &PathBuf) -> bool {
-    file.metadata().map_or(true, |found| found.is_file())
+/// A pipe, such as a shell's `<(…)`, can be read only once.
+fn is_rereadable(file: &Path) -> bool {
+    file.metadata().map_or(true, |found| found.is_file() || found.is_dir())
+}
+
+fn model_files(spec: &str) -> Vec<PathBuf> {
+    if is_rereadable(Path::new(spec)) { model::files(spec) } else { Vec::new() }
 }
 
 /// The one part of `[[peaks]]` that the samplers read, which they do once.

@@ -14,7 +14,9 @@ fn notices(file: &Path, edits: &[&dyn Fn()]) {
         }
     });
     let next = || told.recv_timeout(Duration::from_secs(60)).unwrap();
-    (next(), next());
+    // The thread has started, and then the first call has returned, as it always does.
+    next();
+    next();
     for edit in edits {
         std::thread::sleep(SETTLE);
         edit();
