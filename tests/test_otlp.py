@@ -178,7 +178,7 @@ def test_a_refusal_is_said_once_and_counted_and_keeps_the_key_secret(serve, rece
     assert daemon.scrape().get("mfud_export_dropped_total", sink="otlp") > 0
     receiver.status = 200
     daemon.until_logged("takes metrics again")
-    shown = [daemon.get(path) for path in ("/metrics", "/api/v1/runs")]
+    shown = [daemon.get(path) for path in ("/metrics", "/api/v1/runs", "/")]
     daemon.stop()
     assert daemon.log.count("cannot export") == daemon.log.count("check the key in OTEL_EXPORTER_OTLP_HEADERS") == 1
     journal = [file.read_text() for file in tmp_path.rglob("*") if file.is_file()]

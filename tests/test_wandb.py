@@ -265,7 +265,7 @@ def test_a_wrong_key_gives_one_clear_message(server, start, answer, tmp_path):
     for run in "ab":
         daemon.rank(run=run).steady(range(21))
     daemon.until("mfud_export_dropped_total", 4, sink="wandb")
-    shown = [daemon.get(path) for path in ("/metrics", "/api/v1/runs")]
+    shown = [daemon.get(path) for path in ("/metrics", "/api/v1/runs", "/")]
     daemon.stop()
     (complaint,) = [line for line in daemon.log.splitlines() if "wandb" in line and "INFO" not in line]
     assert f"{server.url} does not accept the key in WANDB_API_KEY" in complaint
