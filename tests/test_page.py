@@ -1,5 +1,7 @@
 """The status page and the HTML report, in headless Chromium."""
 
+# ruff: noqa: RUF001
+
 import json
 import re
 import urllib.request
@@ -8,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import Tab, chromium
-from support.process import eventually, mfud
+from support.process import ROOT, eventually, mfud
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)><!-- &amp; #?"
 
@@ -37,7 +39,7 @@ def visit(browser):
 def starve(daemon, run="r", pause="eval"):
     """Two ranks at 40%, with a 20 s pause after step 200. After step 300 rank 1 adds 0.25 s of waiting to each step."""
     ranks = [daemon.rank(run=run, rank=number, world_size=2) for number in range(2)]
-    daemon.until("mfud_rank_state", run=run, rank=0), daemon.until("mfud_rank_state", run=run, rank=1)
+    eventually(lambda: len(daemon.runs().get(run, {}).get("ranks", [])) == 2)
     for step in [0, 1, *range(10, 401, 10)]:
         late, paused = 0.25 * max(step - 300, 0), 20 * (step > 200)
         for number, rank in enumerate(ranks):
@@ -72,6 +74,16 @@ def test_a_long_run_is_thinned_and_keeps_its_time(daemon):
     assert len(whole["points"]) <= 512
     assert sum(point["seconds"] for point in whole["points"]) == 3000
     assert all(point["mfu"] == pytest.approx(0.4) for point in whole["points"])
+
+
+def test_one_slow_window_is_called_neither_usual_nor_a_regression(daemon):
+    rank = daemon.rank()
+    rank.steady(range(301))
+    daemon.until("mfud_step", 300)
+    assert overview(daemon, "r")["verdict"]["title"] == "Running as usual"
+    rank.report(310, 320, 310 * 8000)
+    daemon.until("mfud_step", 310)
+    assert overview(daemon, "r")["verdict"]["title"] == "A slow window"
 
 
 def test_the_oldest_ended_runs_lose_their_history_and_a_live_one_never_does(daemon):
@@ -132,25 +144,25 @@ def test_a_regression_is_drawn_where_it_happened_and_explained(daemon, visit):
     expect(page.locator(".mfu strong")).to_have_text("32.0%")
     expect(page.locator(".verdict")).to_contain_text("MFU fell from 40% to 32% at step 310: rank 1 waits for data 20%")
     expect(page.locator(".ranks tr.warning td").first).to_have_text("1")
-    expect(page.locator(".breakdown li")).to_have_text(["Model FLOPs32.0%", "Data wait10.0%", re.compile("58.0%")])
+    # The whole run has 445 s on each of two ranks, one of which waits for 25 s.
+    shares = ["Model FLOPs32.0%35.9%", "Data wait10.0%2.8%", "Warm-up–0.2%", "Pause: eval–4.5%"]
+    expect(page.locator(".breakdown tbody tr")).to_have_text([*shares, re.compile("^Remainder.*58.0%56.6%")])
     expect(page.locator(".fraction.numbers span")).to_have_text(
-        ["160,000 tokens × 50.00 GFLOP", "1.00 PFLOP/s × 25 device-seconds"]
+        ["160,000 tokens × 50.00 GFLOP", "1,000 TFLOP/s × 25 device-seconds"]
     )
 
     # After warm-up the run trains for 199 s, pauses for 20, trains for 100, and is slow for 125.
     left, right = box(page, "path.value")
-    seconds = lambda selector: [444 * (x - left) / (right - left) for x in box(page, selector)]  # noqa: E731
-    assert seconds("rect.pause") == pytest.approx([199, 219], abs=0.5)
-    assert seconds("rect.regression") == pytest.approx([319, 444], abs=0.5)
+    for band, seconds in ("rect.pause", [199, 219]), ("rect.regression", [319, 444]):
+        assert [444 * (x - left) / (right - left) for x in box(page, band)] == pytest.approx(seconds, abs=0.5)
     expect(page.locator(".chart :is(.pause-label, .regression-label)")).to_have_text(["Data wait, rank 1", "eval"])
     page.locator("rect.regression").hover(force=True)
     expect(page.locator(".tooltip")).to_contain_text("MFU32.0%Baseline40.0%")
 
     page.get_by_role("button", name="Whole run").click()
-    expect(page.locator(".mfu strong")).to_have_text("37.6%")  # 0.4 × 399 / 424
+    expect(page.locator(".mfu strong")).to_have_text("37.6%")  # 0.4 * 399 / 424
     page.get_by_role("button", name="Goodput").click()
     expect(page.locator(".fraction.numbers span")).to_have_text(["424 s", "445 s"])
-    expect(page.locator(".breakdown li", has_text="Pause: eval")).to_contain_text("4.5%")
 
 
 @pytest.mark.heavy
@@ -175,6 +187,16 @@ def test_names_stay_text_on_the_page_and_in_a_report(serve, visit, tmp_path):
     assert daemon.stop() == 0
     mfud("report", tmp_path / "journal", "--html", tmp_path / "report.html")
     check(visit((tmp_path / "report.html").as_uri() + "#run=0"))
+
+
+@pytest.mark.heavy
+def test_the_report_of_a_log_has_a_chart_but_no_clock_and_no_verdict_without_a_baseline(visit, tmp_path):
+    flags = ["--model", "llama-3.1-8b", "--device", "h100-sxm", "--seq-len", 8192, "--devices", 8]
+    mfud("report", ROOT / "tests/data/logs/torchtitan.log", "--html", tmp_path / "report.html", *flags)
+    page = visit((tmp_path / "report.html").as_uri())
+    expect(page.locator(".verdict b")).to_have_text("No baseline")
+    page.locator(".chart").hover()
+    expect(page.locator(".tooltip")).to_have_text(re.compile(r"^Step \d+MFU\d"))
 
 
 @pytest.mark.heavy

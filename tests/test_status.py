@@ -1,5 +1,7 @@
 """`mfud status`, against a real daemon."""
 
+# ruff: noqa: RUF001
+
 import http.server
 import json
 import re
@@ -34,14 +36,14 @@ def test_a_run_has_its_figures_breakdown_regression_and_ranks(daemon):
     daemon.until("mfud_step", 400)
     text = status(daemon)
     assert text.startswith("r: training at step 400\n")
-    assert row(text, "MFU") == ["32.0%", "37.6%"]  # 0.4 / 1.25, and 0.4 × 399 / 424
+    assert row(text, "MFU") == ["32.0%", "37.6%"]  # 0.4 / 1.25, and 0.4 * 399 / 424
     assert row(text, "Tokens/s per device")[0] == "6,400"
     assert row(text, "Data wait") == ["20.0%", "5.9%"]  # 25 s of 425
     assert row(text, "Warm-up") == ["-", "0.2%"]
     assert "Data wait, rank 0 (going on): MFU fell from 40% to 32% at step 310" in text
     assert "█" * 30 + "▆" * 10 in text
     assert row(text, "0") == ["training", "400", "32.0%", "20.0%"]
-    working = "    = (80,000 tokens × 50.00 GFLOP) / (1.00 PFLOP/s × 12.5 device-seconds)\n    = 32.0%\n"
+    working = "    = (80,000 tokens × 50.00 GFLOP) / (1,000 TFLOP/s × 12.5 device-seconds)\n    = 32.0%\n"
     assert working not in text
     assert working in status(daemon, "--explain")
 

@@ -21,11 +21,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder =
         tempfile::Builder::new().prefix("mfud-demo-").tempdir_in("/tmp").context("cannot make a folder in /tmp")?;
     config.options.socket.get_or_insert_with(|| folder.path().join("mfud.sock"));
+    config.options.hardware.simulated = true;
     daemon::block_on(async {
         let mut signals = StopSignals::listen()?;
         let daemon = Daemon::start(&args.flags, &config).await?;
         tracing::info!("this job is simulated; watch it at http://{}/ and end it with Ctrl-C", daemon.address);
-        let played = demo::play(&daemon.socket, signals.received()).await;
+        let played = demo::play(&daemon, signals.received()).await;
         daemon.stop().await;
         played.context("the simulated job lost its daemon")
     })?;

@@ -6,6 +6,9 @@ use crate::ledger::{DeviceSample, Input};
 use crate::peak::PeakTable;
 
 pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
+    if context.config.options.hardware.simulated {
+        return Ok(None);
+    }
     let peaks = PeakTable::with_custom(&context.config.peaks)?;
     let hub = context.hub.clone();
     let feed_ledger = move |readings: &[Reading]| {

@@ -1,5 +1,6 @@
-//! What happens to the simulated job, step by step. The story takes about a minute, and then repeats.
+//! What happens to the simulated job, step by step. The story takes under a minute, and then repeats.
 
+use super::gpus::{Load, THROTTLED_SLOWNESS};
 use crate::protocol::Report;
 
 pub const RANKS: usize = 8;
@@ -7,8 +8,12 @@ pub const SEQ_LEN: f64 = 2048.0;
 pub const LOG_EVERY: u64 = 3;
 /// One sequence of Llama 3.1 8B on an H100, at an MFU of about 41%.
 const STEP_SECONDS: f64 = 0.235;
+/// What the hardware counts of such a step.
+const OFU: f64 = 0.435;
 const WARMUP_SECONDS: f64 = 1.0;
-const NOISE: f64 = 0.012;
+/// How far a step's time strays, on all ranks together and on each by itself.
+const JOB_NOISE: f64 = 0.025;
+const RANK_NOISE: f64 = 0.012;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scene {
@@ -16,29 +21,35 @@ pub enum Scene {
     SlowLoader { rank: usize },
     Straggler { rank: usize },
     Padding,
+    Overheated { rank: usize },
 }
 
 /// Each scene, for how many steps, and the pause that follows it.
-const STORY: [(Scene, u64, Option<&str>); 7] = [
-    (Scene::Healthy, 54, Some("eval")),
-    (Scene::SlowLoader { rank: 3 }, 24, None),
-    (Scene::Healthy, 30, Some("checkpoint")),
-    (Scene::Straggler { rank: 5 }, 24, None),
-    (Scene::Healthy, 30, None),
-    (Scene::Padding, 24, None),
-    (Scene::Healthy, 24, None),
+const STORY: [(Scene, u64, Option<&str>); 11] = [
+    (Scene::Healthy, 27, Some("eval")),
+    (Scene::Healthy, 18, None),
+    (Scene::SlowLoader { rank: 3 }, 21, None),
+    (Scene::Healthy, 12, Some("checkpoint")),
+    (Scene::Healthy, 9, None),
+    (Scene::Straggler { rank: 5 }, 21, None),
+    (Scene::Healthy, 21, None),
+    (Scene::Padding, 21, None),
+    (Scene::Healthy, 21, None),
+    (Scene::Overheated { rank: 6 }, 21, None),
+    (Scene::Healthy, 21, None),
 ];
-const PAUSE_SECONDS: f64 = 2.0;
+const PAUSE_SECONDS: f64 = 1.5;
 
-/// The running totals of every rank.
+/// The running totals of every rank, and what its GPU has just done.
 pub struct Job {
     pub reports: [Report; RANKS],
+    pub loads: [Load; RANKS],
     random: fastrand::Rng,
 }
 
 impl Job {
     pub fn new() -> Job {
-        Job { reports: Default::default(), random: fastrand::Rng::with_seed(0) }
+        Job { reports: Default::default(), loads: Default::default(), random: fastrand::Rng::with_seed(0) }
     }
 
     /// Lives through the pause that has begun, or else through one step. Returns how many seconds that takes.
@@ -54,16 +65,24 @@ impl Job {
                 *report.paused.entry(name).or_default() += PAUSE_SECONDS;
             }
         }
+        self.loads = Default::default();
         PAUSE_SECONDS
     }
 
     fn step(&mut self) -> f64 {
         let step = self.reports[0].step;
         let (scene, pause) = scene_at(step);
+        let mut stray = |noise: f64| 1.0 + noise * (2.0 * self.random.f64() - 1.0);
+        let usual = STEP_SECONDS * stray(JOB_NOISE);
         let mut slowest: f64 = 0.0;
+        let mut waits = [0.0; RANKS];
         for (rank, report) in self.reports.iter_mut().enumerate() {
-            let slowness = if scene == (Scene::Straggler { rank }) { 1.2 } else { 1.0 };
-            let compute = STEP_SECONDS * slowness * (1.0 + NOISE * (2.0 * self.random.f64() - 1.0));
+            let slowness = match scene {
+                Scene::Straggler { rank: slow } if slow == rank => 1.2,
+                Scene::Overheated { rank: hot } if hot == rank => THROTTLED_SLOWNESS,
+                _ => 1.0,
+            };
+            let compute = usual * slowness * stray(RANK_NOISE);
             let wait = STEP_SECONDS * if scene == (Scene::SlowLoader { rank }) { 0.32 } else { 0.01 };
             let tokens = if scene == Scene::Padding { SEQ_LEN * 0.75 } else { SEQ_LEN };
             let add = |total: &mut Option<f64>, amount: f64| *total.get_or_insert_default() += amount;
@@ -75,8 +94,16 @@ impl Job {
             report.step += 1;
             report.pause = pause.map(String::from);
             slowest = slowest.max(compute + wait);
+            waits[rank] = wait;
         }
-        if step == 0 { WARMUP_SECONDS } else { slowest }
+        let seconds = if step == 0 { WARMUP_SECONDS } else { slowest };
+        // A GPU that waits for the others spins in a collective, and so looks busy.
+        self.loads = std::array::from_fn(|rank| Load {
+            busy: 1.0 - waits[rank] / seconds,
+            ofu: OFU * STEP_SECONDS / seconds,
+            overheated: scene == Scene::Overheated { rank },
+        });
+        seconds
     }
 }
 

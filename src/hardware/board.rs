@@ -16,6 +16,8 @@ pub enum Source {
     Nvml,
     Neuron,
     Disk,
+    /// The GPUs of `mfud demo`.
+    Simulated,
 }
 
 impl Source {
@@ -24,6 +26,7 @@ impl Source {
             Self::Nvml => "nvml",
             Self::Neuron => "neuron",
             Self::Disk => "disk",
+            Self::Simulated => "simulated",
         }
     }
 }
@@ -88,6 +91,10 @@ impl Board {
             snapshot.sources.push(entry.health(source));
         }
         snapshot
+    }
+
+    pub fn post_simulated(&self, devices: Vec<Reading>, max_age: Duration) {
+        self.post(Source::Simulated, Round { devices, ..Round::default() }, Instant::now(), max_age);
     }
 
     pub(super) fn post(&self, source: Source, round: Round, at: Instant, max_age: Duration) {

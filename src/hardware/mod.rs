@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use board::{Board, Health, Snapshot, Source};
 pub use problem::Problem;
-pub use reading::{ByLabel, Reading};
+pub use reading::{ByLabel, Means, Reading};
 pub use sampler::Samplers;
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
@@ -34,12 +34,16 @@ pub struct Options {
     /// Export the free space of this folder; may be repeated [default: the Neuron compile cache, where it exists]
     #[arg(long, value_name = "FOLDER")]
     pub watch_disk: Vec<PathBuf>,
+
+    /// The demo posts readings of its own, so no real device is read.
+    #[arg(skip)]
+    pub simulated: bool,
 }
 
 impl Options {
     /// For a command that looks at the devices once.
     pub fn for_survey(neuron_monitor: Option<PathBuf>) -> Self {
-        Self { sample_every: Duration::from_secs(1), neuron_monitor, watch_disk: Vec::new() }
+        Self { sample_every: Duration::from_secs(1), neuron_monitor, watch_disk: Vec::new(), simulated: false }
     }
 }
 

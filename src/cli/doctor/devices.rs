@@ -51,7 +51,7 @@ fn source(health: &Health, survey: &Snapshot, setting: Setting) -> Option<Findin
             finding(Status::Warning, "neuron-monitor reports, but sees no device".into())
                 .advise(format!("It must be able to open /dev/neuron*: {}", setting.to_see_neuron())),
         ),
-        Source::Disk => None,
+        Source::Disk | Source::Simulated => None,
     }
 }
 

@@ -69,6 +69,7 @@ impl Setting {
                     .into(),
                 Source::Neuron => format!("neuron-monitor must be able to open /dev/neuron*: {}", self.to_see_neuron()),
                 Source::Disk => "A network file system hangs: check its mount.".into(),
+                Source::Simulated => "Restart `mfud demo`.".into(),
             },
         }
     }

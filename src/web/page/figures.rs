@@ -77,7 +77,7 @@ impl Sums<'_> {
         let mean = |sum: f64| sum / self.ranks.max(1) as f64;
         let no_steps = figures.step_seconds.is_none();
         [
-            Figure::new("FLOP/s per device", figures.flops_per_second_per_device.map(|rate| scaled(rate, "")))
+            Figure::new("TFLOP/s per device", figures.flops_per_second_per_device.map(|rate| significant(rate / 1e12)))
                 .dividing(
                     ["model FLOPs", "training time"],
                     [scaled(flop_rate.top, "FLOP"), device_time(flop_rate.bottom)],
@@ -138,7 +138,7 @@ impl Sums<'_> {
     fn capacity(&self, flops: f64) -> String {
         let seconds = self.tally.flop_rate.bottom;
         if is_close(self.tally.flop_rate.top, self.tally.rated.flops.model) && seconds > 0.0 {
-            format!("{} × {}", scaled(flops / seconds, "FLOP/s"), device_time(seconds))
+            format!("{} × {}", tflops(flops / seconds), device_time(seconds))
         } else {
             scaled(flops, "FLOP")
         }
@@ -152,7 +152,7 @@ impl Sums<'_> {
 
 impl Figure {
     fn new(name: &str, value: Option<String>) -> Figure {
-        Figure { name: name.into(), value: value.map(|value| value.trim_end().into()), ..Figure::default() }
+        Figure { name: name.into(), value, ..Figure::default() }
     }
 
     fn dividing(self, formula: [&str; 2], inputs: [String; 2]) -> Figure {
@@ -184,6 +184,10 @@ fn shares(breakdown: &Breakdown) -> Vec<Share> {
 
 fn is_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-9 * a.abs()
+}
+
+pub fn tflops(rate: f64) -> String {
+    format!("{} TFLOP/s", precise(rate / 1e12))
 }
 
 fn tokens(count: f64) -> String {

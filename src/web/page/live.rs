@@ -11,6 +11,8 @@ use crate::report::units::counted;
 use crate::text::{grouped, percent};
 
 const RANKS_NAMED: usize = 8;
+/// A window under this share of the baseline is not called usual, even before it counts as a regression.
+const CLEARLY_SLOW: f64 = 0.9;
 
 /// With the sheet of the run `chosen`, or else of the first that goes on.
 pub fn overview(status: &Status, chosen: Option<&str>, history: &History) -> Overview {
@@ -78,7 +80,7 @@ fn verdict(view: &RunView) -> Notice {
     let regressions = counted(view.regressions_total.values().sum(), "regression");
     if !lost.is_empty() {
         let title = if view.ended.is_some() { "Ended without finishing" } else { "A rank is lost" };
-        return Notice::new(Tone::Bad, title, sentence(&format!("{} went without saying goodbye", named(&lost))));
+        return Notice::new(Tone::Bad, title, sentence(&format!("{} disconnected in mid-run", named(&lost))));
     }
     match (mfu, view.regression(), view.mfu_baseline) {
         (Some(mfu), ..) if mfu > 1.0 => notices::implausible(),
@@ -88,8 +90,13 @@ fn verdict(view: &RunView) -> Notice {
             let incident = notices::incident(regression, true);
             Notice::new(Tone::Warning, incident.title, incident.summary)
         }
+        (Some(mfu), None, Some(usual)) if mfu < CLEARLY_SLOW * usual => {
+            let text =
+                format!("The baseline is {}. It takes several slow windows to make a regression.", percent(usual));
+            Notice::new(Tone::Note, "A slow window", text)
+        }
         (_, None, Some(usual)) => {
-            Notice::new(Tone::Good, "No regression", format!("The baseline is {}.", percent(usual)))
+            Notice::new(Tone::Good, "Running as usual", format!("The baseline is {}.", percent(usual)))
         }
         (_, None, None) => Notice::new(Tone::Note, "Learning the baseline", "Regressions are caught once it is known."),
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::figures::tflops;
 use super::overview::{Incident, Notice, Tone};
 use crate::ledger::{Cause, Reason, Regression, RunInfo, Unavailable};
 use crate::report::units::{counted, significant};
@@ -24,7 +25,7 @@ pub fn setup(info: &RunInfo) -> Vec<String> {
             "daemon" => " (from --peak-tflops)",
             _ => "",
         };
-        format!("{} peak {} TFLOP/s{source}", info.precision, significant(peak / 1e12))
+        format!("{} peak {}{source}", info.precision, tflops(peak))
     });
     let parts = [
         Some(cost),

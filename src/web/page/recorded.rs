@@ -44,6 +44,9 @@ fn verdict(run: &Run) -> Notice {
     match run.regressions.len() {
         _ if run.figures.mfu.is_none() => notices::no_mfu(&run.mfu_unavailable),
         _ if run.figures.is_implausible() => notices::implausible(),
+        0 if !run.windows.iter().any(|row| row.expected_flops > 0.0) => {
+            Notice::new(Tone::Plain, "No baseline", "The run has too few windows to look for regressions.")
+        }
         0 => Notice::new(Tone::Good, "No regression", work),
         count => Notice::new(Tone::Warning, counted(count as u64, "regression"), work),
     }

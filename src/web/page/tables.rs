@@ -30,9 +30,14 @@ impl Cell {
         Cell { text: share.map(steady_percent), bar: share }
     }
 
-    /// A duration, with a bar that compares it with the `longest` of its column.
+    /// A duration, in the unit of the `longest` of its column and with a bar that compares the two.
     pub fn seconds(seconds: Option<f64>, longest: f64) -> Cell {
-        Cell { text: seconds.map(duration), bar: seconds.filter(|_| longest > 0.0).map(|seconds| seconds / longest) }
+        let text = |seconds: f64| match longest {
+            ..1.0 => format!("{:.1} ms", 1000.0 * seconds),
+            ..100.0 => format!("{seconds:.2} s"),
+            _ => duration(seconds),
+        };
+        Cell { text: seconds.map(text), bar: seconds.filter(|_| longest > 0.0).map(|seconds| seconds / longest) }
     }
 }
 
@@ -128,10 +133,11 @@ pub fn devices(devices: &[Reading]) -> Table {
     let mut names = BTreeMap::<&str, usize>::new();
     devices.iter().for_each(|device| *names.entry(&device.name).or_default() += 1);
     let names: Vec<_> = names.into_iter().map(|(name, count)| format!("{count} × {name}")).collect();
-    let header = ["Device", "State", "Busy", "OFU", "Memory", "Power", "Temperature", "Clock"];
+    let header = ["Device", "State", "Busy", "OFU", "Memory", "Power", "Temp.", "Clock"];
     Table::of(names.join(", "), header, devices.iter().map(row).collect())
 }
 
 fn memory(device: &Reading) -> Cell {
-    Cell { text: device.memory_used_bytes.map(crate::report::text::memory), bar: device.memory_used_ratio() }
+    let gibibytes = |bytes: f64| format!("{:.1} GiB", bytes / f64::from(1 << 30));
+    Cell { text: device.memory_used_bytes.map(gibibytes), bar: device.memory_used_ratio() }
 }

@@ -42,26 +42,35 @@ function layOut(scope, width) {
 }
 
 function valueAxis({ isMfu, left, right, y, tick, ceiling }) {
-  const label = (value) =>
-    isMfu && value < 100 ? `${number(100 * value)}%` : compact(isMfu ? 100 * value : value) + (isMfu ? "%" : "");
-  const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+  const format = { style: isMfu ? "percent" : "decimal", notation: "compact", maximumSignificantDigits: 3 };
+  const label = (value) => value.toLocaleString("en-US", format);
   return multiples(tick, 0, ceiling).map((value) => [
     svg(value ? "line.grid" : "line.axis", { x1: left, x2: right, y1: y(value), y2: y(value) }),
     svg("text.tick", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, label(value)),
   ]);
 }
 
+/** Between the ends of two windows the steps are taken to be even. */
+function stepAt(points, x) {
+  const next = points.findIndex((point) => point.x2 >= x);
+  const [before, after] = [points[next - 1], points[next]];
+  if (!before || after.step < before.step) return null;
+  const share = Math.max((x - after.x1) / (after.x2 - after.x1) || 0, 0);
+  return before.step + Math.floor(share * (after.step - before.step) + 1e-6);
+}
+
 function timeAxis({ points, start, length, left, right, bottom, x }) {
-  const least = length / Math.max((right - left) / 110, 2);
-  const step = least < 0.5 ? roundUp(least) : (TIME_STEPS.find((step) => step >= least) ?? 86400 * roundUp(Math.max(least / 86400, 1)));
+  const least = length / Math.max((right - left) / 100, 3);
+  const days = 86400 * roundUp(Math.max(least / 86400, 1));
+  const step = least < 0.5 ? roundUp(least) : (TIME_STEPS.find((step) => step >= least) ?? days);
   return multiples(step, start, start + length).map((seconds) => {
     const at = x(seconds);
-    const done = points.findLast((point) => point.x2 <= at + 0.01);
+    const done = stepAt(points, at);
     const anchor = { x: at, "text-anchor": at > right - 36 ? "end" : "middle" };
     return [
       svg("line.axis", { x1: at, x2: at, y1: bottom, y2: bottom + 4 }),
       svg("text.tick", { ...anchor, y: bottom + 18 }, duration(seconds)),
-      done && svg("text.tick.faint", { ...anchor, y: bottom + 33 }, `step ${number(done.step)}`),
+      done != null && svg("text.tick.faint", { ...anchor, y: bottom + 33 }, `step ${number(done)}`),
     ];
   });
 }
@@ -82,12 +91,14 @@ function slowPoints(points, regression) {
 
 function bands({ points, top, bottom, left, right }, regressions) {
   const band = (kind, from, to) => svg(`rect.${kind}`, { x: from, y: top, width: Math.max(to - from, 1), height: bottom - top });
-  const slow = regressions.map((it) => ({ title: it.title, points: slowPoints(points, it) })).filter((it) => it.points.length);
+  const placed = regressions.toReversed().map((it) => ({ title: it.title, points: slowPoints(points, it) }));
+  const slow = placed.filter((it) => it.points.length);
+  const paused = points.filter((point) => point.paused > 0);
   const spans = [
     ...slow.map(({ title, points }) => ({ kind: "regression", title, from: points[0].x1, to: points.at(-1).x2 })),
-    ...points.filter((point) => point.paused > 0).map((point) => ({ kind: "pause", title: point.pause ?? "pause", from: point.x0, to: point.x1 })),
+    ...paused.map((point) => ({ kind: "pause", title: point.pause ?? "pauses", from: point.x0, to: point.x1 })),
   ];
-  // Regressions come first, and so have first claim to the room for a label. A pause's stands inside its band.
+  // The latest regression has first claim to the room for a label. A pause's stands inside its band.
   const taken = [];
   const label = ({ kind, title, from, to }) => {
     const middle = (from + to) / 2;
@@ -101,7 +112,8 @@ function bands({ points, top, bottom, left, right }, regressions) {
     taken.push({ at, half });
     return svg("text.regression-label", { x: at, y: top - 8, "text-anchor": "middle" }, title);
   };
-  return spans.map((span) => [band(span.kind, span.from, span.to), label(span)]);
+  const drawn = (kind) => spans.filter((span) => span.kind === kind).map((span) => [band(kind, span.from, span.to), label(span)]);
+  return { regressions: drawn("regression"), pauses: drawn("pause") };
 }
 
 /** Stretches of points that have a value, with no visible pause between them. */
@@ -134,7 +146,7 @@ function curves({ points, isMfu, y, bottom }) {
     const move = points[i - 1]?.baseline == null ? "M" : "L";
     paths.baseline += `${move}${pair(point.x0, y(point.baseline))} ${pair(point.x2, y(point.baseline))}`;
   });
-  return Object.entries(paths).map(([name, d]) => d && svg(`path.${name}`, { d }));
+  return Object.fromEntries(Object.entries(paths).map(([name, d]) => [name, d ? svg(`path.${name}`, { d }) : null]));
 }
 
 function tooltip(point, x, width) {
@@ -162,18 +174,19 @@ function chart(scope, regressions, width, pointer) {
   const near = pointer != null && (plot.points.find((point) => point.x2 >= pointer) ?? plot.points.at(-1));
   const at = near && (near.x1 + near.x2) / 2;
   const title = plot.isMfu ? "MFU" : "Tokens/s per device";
+  const [marks, paths] = [bands(plot, regressions), curves(plot)];
   const keys = [
     ["value", title],
-    plot.isMfu && plot.points.some((point) => point.baseline != null) && ["baseline", "Baseline"],
-    plot.points.some((point) => point.paused > 0) && ["pause", "Pause"],
-    regressions.length > 0 && ["regression", "Regression"],
+    paths.baseline && ["baseline", "Baseline"],
+    marks.pauses.length && ["pause", "Pause"],
+    marks.regressions.length && ["regression", "Regression"],
   ];
   return h("div.chart", {},
     svg("svg", { width, height: CHART.height, role: "img", "aria-label": `${title} over time` },
-      bands(plot, regressions),
-      valueAxis(plot),
-      timeAxis(plot),
-      curves(plot),
+      // The area hides a regression's band up to the line, so that what stays coloured is what was lost.
+      [marks.regressions, paths.area, marks.pauses],
+      [valueAxis(plot), timeAxis(plot)],
+      [paths.range, paths.baseline, paths.value],
       near && svg("line.cursor", { x1: at, x2: at, y1: plot.top, y2: plot.bottom }),
       near && near.value != null && svg("circle.dot", { cx: at, cy: plot.y(near.value), r: 4 }),
     ),

@@ -55,8 +55,9 @@ function percent(ratio, digits = 1) {
   return `${(100 * ratio).toFixed(digits)}%`;
 }
 
+/** Three significant digits, or all that stand before the point. */
 function number(value) {
-  return value.toLocaleString("en-US", { maximumSignificantDigits: 3, roundingPriority: "morePrecision", maximumFractionDigits: 0 });
+  return value.toLocaleString("en-US", value < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 }
 
 /** The two largest units, as in `45 s`, `2 min 30 s` or `3 d 4 h`. */

@@ -3,7 +3,7 @@
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 10000;
 /** The page waits this many times as long as an answer took, so that a large one does not keep the daemon busy. */
-const REST_FACTOR = 5;
+const REST_FACTOR = 3;
 
 const recorded = document.getElementById("recorded");
 const daemon = { overview: recorded && JSON.parse(recorded.textContent), answered: null, isGone: false };
@@ -39,7 +39,10 @@ function draw() {
       h("div.notices", {}, notices.map(notice)),
       runs.length > 1 ? runList(runs, sheet.run) : h("nav"),
       sheet ? sheetParts(sheet, view) : nothing,
-      h("div.pair.tables", {}, sheet && table("ranks", "Ranks", sheet.ranks, view), devices && table("devices", "Devices", devices, view)),
+      h("div.pair", {},
+        sheet && table("ranks", "Ranks", sheet.ranks, view),
+        devices && table("devices", "Devices", devices, view),
+      ),
     ),
   );
   patch(document.getElementById("page"), page);
@@ -65,17 +68,14 @@ async function refresh() {
   } catch {
     daemon.isGone = true;
   }
-  draw();
 }
 
 async function keepRefreshing() {
   const began = performance.now();
-  try {
-    if (!document.hidden) await refresh();
-  } finally {
-    const rest = Math.min(REST_FACTOR * (performance.now() - began), TIMEOUT_MS);
-    setTimeout(keepRefreshing, Math.max(REFRESH_MS, rest));
-  }
+  if (!document.hidden) await refresh();
+  const rest = Math.min(REST_FACTOR * (performance.now() - began), TIMEOUT_MS);
+  setTimeout(keepRefreshing, Math.max(REFRESH_MS, rest));
+  draw();
 }
 
 function point(event) {
@@ -94,7 +94,7 @@ addEventListener("click", (event) => {
 });
 for (const type of ["pointermove", "pointerdown", "pointerleave"]) document.documentElement.addEventListener(type, point);
 addEventListener("resize", draw);
-addEventListener("hashchange", recorded ? draw : refresh);
+addEventListener("hashchange", () => (recorded ? draw() : refresh().then(draw)));
 
 if (recorded) draw();
 else keepRefreshing();

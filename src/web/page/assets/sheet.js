@@ -1,7 +1,13 @@
 // The parts of the page. Each is a function of the overview and of what the reader has chosen.
 
 const REGRESSIONS_LISTED = 4;
-const BREAKDOWN_NOTE = "Shares of the devices' peak over wall-clock time. The remainder is not measured: it is what is left.";
+const TRAINING_LOOP = `import mfud
+
+tracker = mfud.Tracker(model.config, run="my-run")
+for batch in tracker.iterate(loader):
+    tracker.add(batch)
+    ...
+    tracker.step()`;
 
 /** A button that sets `view[key]` to `value`. */
 function choice(selector, key, value, isChosen, ...children) {
@@ -83,26 +89,39 @@ function figures(scope, view) {
   return h("section.card.figures", {}, h("div.tiles", {}, scope.figures.map(tile)), working(chosen));
 }
 
-function breakdown(scope) {
-  const shares = scope.breakdown.filter(({ share }) => Math.abs(share) >= 0.00005);
-  const caption = scope.name.toLowerCase();
-  if (!shares.length) return card("breakdown", "Where the peak went", caption, h("p.quiet", {}, "This needs an MFU."));
-  const slice = ({ kind, name, share }) => h(`i.${kind}`, { title: name, style: { flexGrow: Math.max(100 * share, 0) } });
-  const line = ({ kind, name, share }) =>
-    h("li", {}, h(`i.key.${kind}`), h("span", {}, name), h("b", {}, percent(share, Math.abs(share) < 0.001 ? 2 : 1)));
-  return card("breakdown", "Where the peak went", caption,
-    h("div.stack", {}, shares.map(slice)),
-    h("ul", {}, shares.map(line)),
-    h("p.quiet", {}, BREAKDOWN_NOTE),
+/** The scopes stand side by side, so that a loss of the moment is seen against the whole run's. */
+function breakdown(scopes) {
+  const title = "Where the peak went";
+  const known = scopes.filter((scope) => scope.breakdown.length);
+  if (!known.length) return card("breakdown", title, null, h("p.quiet", {}, "This needs an MFU."));
+  const isVisible = (part) => Math.abs(part?.share) >= 0.00005;
+  const partOf = (scope, name) => scope.breakdown.find((part) => part.name === name);
+  const fullest = known.reduce((a, b) => (b.breakdown.length > a.breakdown.length ? b : a));
+  const parts = fullest.breakdown.filter(({ name }) => known.some((scope) => isVisible(partOf(scope, name))));
+  // Several pauses take turns between two colours.
+  const colour = ({ kind, name }) => `${kind}.${parts.findIndex((part) => part.name === name) % 2 ? "odd" : "even"}`;
+  const slice = (part) => h(`i.${colour(part)}`, { title: part.name, style: { flexGrow: Math.max(100 * part.share, 0) } });
+  const stack = ({ name, breakdown }) => [h("span", {}, name), h("div.stack", {}, breakdown.filter(isVisible).map(slice))];
+  const amount = (part) => h("td", {}, isVisible(part) ? percent(part.share, Math.abs(part.share) < 0.001 ? 2 : 1) : "–");
+  const line = (part) =>
+    h("tr", {}, h("td", {}, h(`i.key.${colour(part)}`), part.name), known.map((scope) => amount(partOf(scope, part.name))));
+  return card("breakdown", title, "over wall-clock time",
+    h("div.stacks", {}, known.map(stack)),
+    h("table", {},
+      h("thead", {}, h("tr", {}, h("th", {}, "Share"), known.map(({ name }) => h("th", { scope: "col" }, name)))),
+      h("tbody", {}, parts.map(line)),
+    ),
   );
 }
 
-function regressionList(regressions, view) {
+function regressionList({ regressions, scopes }, view) {
+  const isWatched = scopes[0].points.some((point) => point.baseline != null);
+  const none = isWatched ? "None was found." : "Finding them needs a baseline of MFU.";
   const listed = regressions.toReversed().slice(0, view.regressions ? Infinity : REGRESSIONS_LISTED);
   const item = ({ title, summary, outcome, open }) =>
     h(open ? "li.open" : "li", {}, h("b", {}, title), h("small", {}, outcome), h("p", {}, summary));
   return card("regressions", "Regressions", regressions.length > 1 && "latest first",
-    listed.length ? h("ol", {}, listed.map(item)) : h("p.quiet", {}, "None was found."),
+    listed.length ? h("ol", {}, listed.map(item)) : h("p.quiet", {}, none),
     regressions.length > REGRESSIONS_LISTED && expander("regressions", view, regressions.length),
   );
 }
@@ -135,7 +154,7 @@ function sheetParts(sheet, view) {
     headline(sheet, scope, view),
     h("div.notices", {}, sheet.notices.map(notice)),
     figures(scope, view),
-    h("div.pair", {}, breakdown(scope), regressionList(sheet.regressions, view)),
+    h("div.pair", {}, breakdown(sheet.scopes), regressionList(sheet, view)),
   ];
 }
 
@@ -145,7 +164,7 @@ function welcome() {
     h("h1", {}, "No run is reporting"),
     h("p", {}, "The daemon is up. A run appears here as soon as one of its ranks connects."),
     h("ul", {},
-      way("Report from a training loop", 'import mfud\n\ntracker = mfud.Tracker(model.config, run="my-run")\nfor batch in tracker.iterate(loader):\n    tracker.add(batch)\n    ...\n    tracker.step()'),
+      way("Report from a training loop", TRAINING_LOOP),
       way("Or run a script unchanged, beside a daemon of its own", "mfud run -- python train.py"),
       way("Or watch a simulated job", "mfud demo --listen 127.0.0.1:0"),
       way("If a trainer is running and does not show", "mfud doctor"),
