@@ -8,7 +8,7 @@ from support.daemon import Daemon
 for _name in list(os.environ):
     if _name.startswith(("MFUD_", "OTEL_", "WANDB_", "SLURM_")) and not _name.startswith("MFUD_TEST_"):
         del os.environ[_name]
-os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+os.environ.update(HF_HUB_OFFLINE="1", NETRC=os.devnull, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
 
 
 def pytest_addoption(parser):

@@ -109,7 +109,7 @@ fn doubts(view: &RunView) -> Vec<Notice> {
     let missing = window.map(|window| &window.missing_ranks).filter(|missing| !missing.is_empty());
     let sharing: Vec<_> = view.ranks.iter().filter(|rank| rank.shares_device).map(|rank| rank.rank).collect();
     let (here, all) = (view.ranks.len(), view.info.world_size);
-    let uncounted = &view.info.uncounted;
+    let (uncounted, defaults) = (&view.info.uncounted, &view.info.config_defaults);
     let doubts = [
         // Where the run goes on, the verdict says this.
         (view.ended.is_some() && view.total.figures.mfu.is_none()).then(|| notices::no_mfu(&view.mfu_unavailable)),
@@ -120,6 +120,7 @@ fn doubts(view: &RunView) -> Vec<Notice> {
         (!sharing.is_empty())
             .then(|| warning("Shared device", format!("{} must share a device's peak with others", named(&sharing)))),
         (!uncounted.is_empty()).then(|| warning("Not counted", uncounted.join("; "))),
+        (!defaults.is_empty()).then(|| Notice::new(Tone::Note, "Not in the config", sentence(&defaults.join("; ")))),
         notices::assumed(&view.assumptions),
         (here < all as usize).then(|| {
             Notice::new(Tone::Note, "This node only", format!("These figures cover {here} of the job's {all} ranks."))
