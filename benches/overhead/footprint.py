@@ -1,0 +1,140 @@
+"""The daemon's memory, and its CPU time for scrapes and at a usual load."""
+
+import contextlib
+import time
+
+from overhead import load, meter, table
+from support.daemon import Scrape
+from support.hardware import Nvml
+from support.otlp import Receiver
+from support.process import eventually
+from support.wandb_server import WandbServer
+
+COLLECTORS = ["cpu", "diskstats", "loadavg", "meminfo", "stat", "vmstat"]
+ROUNDS, SCRAPES_A_ROUND = 15, 20
+SCRAPE_SECONDS, IDLE_SCRAPES = 15, 3
+
+
+class Node:
+    """A daemon with eight ranks, and as many GPUs of the NVML double as asked for."""
+
+    def __init__(self, stack, folder, gpus, every_sink=False, otlp_milliseconds=60_000):
+        folder.mkdir()
+        flags, env = [], Nvml(folder, gpus=gpus, installed=gpus > 0).env
+        if every_sink:
+            self.otlp, self.wandb = stack.enter_context(Receiver("grpc")), stack.enter_context(WandbServer())
+            flags = ["--journal", folder / "journal", "--wandb-project", "bench"]
+            env |= self.wandb.env(folder) | self.otlp.env(interval=otlp_milliseconds)
+        self.daemon = load.serve(stack, *flags, env=env)
+        self.process, self.web = self.daemon.process, load.Web(self.daemon.address)
+        self.job = stack.enter_context(contextlib.closing(load.Job(self.daemon.socket, 8))).hello()
+        self.job.send(21)
+        self.job.settle()
+        eventually(lambda: len(self.daemon.scrape().all("mfud_device_ofu_ratio")) == gpus, what="the GPUs' readings")
+
+    def await_sinks(self):
+        self.otlp.until(lambda export: export.metrics)
+        eventually(lambda: self.wandb.run() and self.wandb.run().lines, 60, "rows in W&B")
+
+
+def scraped(folder, scaled):
+    with contextlib.ExitStack() as stack:
+        flags = ["--collector.disable-defaults", *(f"--collector.{name}" for name in COLLECTORS)]
+        exporter, address = load.serve_peer(stack, folder, "prometheus-node-exporter", *flags)
+        alone = Node(stack, folder / "alone", gpus=8)
+        full = Node(stack, folder / "full", gpus=8, every_sink=True, otlp_milliseconds=1000)
+        trials = {
+            "alone": scrape_trial(alone.process, alone.web, alone.job),
+            "full": scrape_trial(full.process, full.web, full.job),
+            "peer": scrape_trial(exporter, load.Web(address)),
+        }
+        cost = meter.medians(trials, scaled(ROUNDS))
+        full.await_sinks()
+
+        peer = meter.mebibytes(exporter)
+        for sinks, node, target in (("Prometheus alone", alone, 0.5), ("every sink on", full, 1)):
+            node.job.check_booked_by(node.daemon)
+            resident, own = meter.mebibytes(node.process), meter.mebibytes(node.process, "RssAnon")
+            ours, beside = f"{resident:.1f} MiB, {own:.1f} of them not code", f"node_exporter: {peer:.1f} MiB"
+            yield table.row(f"Resident memory, {sinks}", ours, beside, resident / peer, at_most=target)
+
+        ours = f"{table.microseconds(cost['alone'])} ({series_of(alone.web)} series)"
+        beside = f"node_exporter: {table.microseconds(cost['peer'])} ({series_of(load.Web(address))} series)"
+        yield table.row("CPU per scrape and series", ours, beside, cost["alone"] / cost["peer"], at_most=0.1)
+
+
+def series_of(web):
+    return len(Scrape(web.scrape().decode()).samples)
+
+
+def scrape_trial(process, web, job=None):
+    def trial():
+        if job:
+            job.send(SCRAPES_A_ROUND * SCRAPE_SECONDS)
+            job.settle()
+        seconds = meter.cpu_spent(process, lambda: [web.scrape() for _ in range(SCRAPES_A_ROUND - 1)])
+        return seconds / (SCRAPES_A_ROUND - 1) / series_of(web)
+
+    return trial
+
+
+def idle(folder, scaled):
+    with contextlib.ExitStack() as stack:
+        nodes = [
+            Node(stack, folder / "alone", gpus=0),
+            Node(stack, folder / "full", gpus=8, every_sink=True, otlp_milliseconds=1000 * SCRAPE_SECONDS),
+        ]
+        before, began = [meter.cpu_seconds(node.process) for node in nodes], time.monotonic()
+        for second in range(scaled(IDLE_SCRAPES * SCRAPE_SECONDS)):
+            for node in nodes:
+                node.job.send(1)
+                if second % SCRAPE_SECONDS == 0:
+                    node.web.scrape()
+            time.sleep(max(0, began + second + 1 - time.monotonic()))
+        seconds = time.monotonic() - began
+        alone, full = ((meter.cpu_seconds(node.process) - start) / seconds for node, start in zip(nodes, before))
+        for node in nodes:
+            node.job.settle()
+            node.job.check_booked_by(node.daemon)
+    what, target = "CPU at 8 ranks of 1 step/s, scraped every 15 s", table.verdict("≤ 0.1%", alone <= 0.001)
+    yield table.cells(what, table.microseconds(alone) + " a second", "one core", f"{alone:.3%}", target)
+    what = "The same, with 8 devices and every sink on"
+    yield table.cells(what, table.microseconds(full) + " a second", "one core", f"{full:.3%}", "")
+
+
+def growth(folder, scaled):
+    with contextlib.ExitStack() as stack:
+        daemon = load.serve(stack, "--journal", folder / "reports", "--journal-size", "64MB")
+        job = stack.enter_context(contextlib.closing(load.Job(daemon.socket, 8))).hello()
+
+        def send_reports(count):
+            while job.steps * len(job.ranks) < count:
+                job.send(1000, per_write=50)
+                job.settle()
+            job.check_booked_by(daemon)
+
+        yield growth_row(daemon, "reports", scaled(10_000_000), send_reports)
+
+        daemon, names = load.serve(stack, "--journal", folder / "runs", "--journal-size", "64MB"), []
+
+        def pass_runs(count):
+            while len(names) < count:
+                names.append(f"sweep-{len(names)}")
+                with contextlib.closing(load.Job(daemon.socket, 2)) as passing:
+                    passing.hello(names[-1]).send(31, per_write=31)
+                    passing.settle()
+            daemon.until("mfud_tokens_total", 30 * load.TOKENS_PER_STEP, run=names[-1])
+
+        yield growth_row(daemon, "runs that come and go", scaled(10_000), pass_runs)
+
+
+def growth_row(daemon, things, count, go_on_to):
+    """Compares the daemon's memory after `count` things with that after a tenth of them."""
+    sizes = []
+    for reached in (count // 10, count):
+        go_on_to(reached)
+        time.sleep(1)  # the journal writes what it has queued
+        sizes.append(meter.mebibytes(daemon.process))
+    early, late = sizes
+    what, beside = f"Resident memory after {count:,} {things}", f"after {count // 10:,}: {early:.1f} MiB"
+    return table.row(what, f"{late:.1f} MiB", beside, late / early, at_most=1.1)
