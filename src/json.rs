@@ -45,6 +45,11 @@ pub fn nests_deeper_than(text: &[u8], limit: usize) -> bool {
     })
 }
 
+/// How many arrays and objects there are, at any depth.
+pub fn containers(text: &[u8]) -> usize {
+    outside_strings(text).filter(|(_, byte)| matches!(byte, b'[' | b'{')).count()
+}
+
 /// The bytes that are not part of a string, with their offsets.
 fn outside_strings(text: &[u8]) -> impl Iterator<Item = (usize, u8)> {
     let (mut inside, mut escaped) = (false, false);

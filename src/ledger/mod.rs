@@ -42,6 +42,8 @@ use crate::protocol::{Fault, Hello, Message, Rejection, limits};
 
 /// Runs that have ended and whose counters and baseline are kept, in case they come back.
 const REMEMBERED_RUNS: usize = 256;
+/// Fewer runs are kept where they have more ranks than this together.
+const REMEMBERED_RANKS: usize = 16 * REMEMBERED_RUNS;
 
 pub type ConnectionId = u64;
 
@@ -227,6 +229,12 @@ impl Ledger {
             let message = format!("`rank`: a run may have at most {} ranks on one node", limits::RANKS_OF_A_RUN);
             return Err(Fault::Limit.because(message));
         }
+        let others = self.runs.values().filter(|run| run.ended.is_none() && *run.name != hello.run);
+        let own = run.map_or(1, |run| run.ranks.len() + usize::from(!run.ranks.contains_key(&hello.rank)));
+        if own + others.map(|run| run.ranks.len()).sum::<usize>() > limits::RANKS_OF_LIVE_RUNS {
+            let most = limits::RANKS_OF_LIVE_RUNS;
+            return Err(Fault::Limit.because(format!("`rank`: all live runs together may have at most {most} ranks")));
+        }
         Ok(())
     }
 
@@ -249,11 +257,12 @@ impl Ledger {
     }
 
     fn forget_oldest(&mut self) {
-        let ended = || self.runs.values().filter_map(|run| Some((run.ended?, &run.name)));
-        if ended().count() > REMEMBERED_RUNS
-            && let Some(oldest) = ended().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name.clone())
-        {
-            self.runs.remove(&oldest);
+        loop {
+            let ended = || self.runs.values().filter_map(|run| Some((run.ended?, run)));
+            let ranks: usize = ended().map(|(_, run)| run.ranks.len()).sum();
+            let too_many = ended().count() > REMEMBERED_RUNS || ranks > REMEMBERED_RANKS;
+            let Some((_, oldest)) = ended().filter(|_| too_many).min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+            self.runs.remove(&oldest.name.clone());
         }
     }
 

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::span::{Batch, Span};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use crate::model::{Cost, Load, Model, Recompute};
 use crate::protocol::{FlopsSource, Hello, Workload};
+
+/// Each rank keeps its own copy of LoRA settings that wait for the daemon's model.
+const OPEN_LORA_BYTES: usize = 16 << 10;
 
 /// The costs of all the models on a rank's devices.
 #[derive(Clone, Debug)]
@@ -13,7 +18,8 @@ pub struct Pricing {
     main: Price,
     parts: BTreeMap<String, Price>,
     /// Kept where the hello names no model, since the daemon's may come or change later.
-    open_workload: Option<Workload>,
+    /// Its LoRA settings are kept as text, which is far smaller.
+    open_workload: Option<(Workload, Option<String>)>,
     share: f64,
     recompute: Recompute,
 }
@@ -76,29 +82,28 @@ impl Flops {
 impl Pricing {
     pub fn new(hello: &Hello, daemon_model: Option<&Model>) -> Pricing {
         let workload = hello.workload();
-        let mut main = Price::new(&workload, hello.recompute, daemon_model);
+        let mut main = Price::new(&workload, hello.model.as_ref(), hello.lora.as_ref(), hello.recompute, daemon_model);
         if hello.flops_per_token.is_some() && hello.flops_source == FlopsSource::Measured {
             main.source = "measured";
         }
         let parts = hello.parts.iter().map(|(name, part)| {
-            let mut price = Price::new(part, hello.recompute, None);
+            let mut price = Price::new(part, part.model.as_ref(), part.lora.as_ref(), hello.recompute, None);
             price.seq_len = price.seq_len.or(hello.seq_len);
             price.rate = price.rate.map_err(|gap| gap.reason.because(format!("part `{name}`: {}", gap.detail)));
             (name.clone(), price)
         });
-        let is_open = workload.model.is_none() && workload.flops_per_token.is_none();
-        Pricing {
-            main,
-            parts: parts.collect(),
-            open_workload: is_open.then_some(workload),
-            share: hello.share(),
-            recompute: hello.recompute,
+        let is_open = hello.model.is_none() && hello.flops_per_token.is_none();
+        let mut open_workload = is_open.then(|| (workload, hello.lora.as_ref().map(Value::to_string)));
+        if open_workload.take_if(|(_, lora)| lora.as_ref().is_some_and(|lora| lora.len() > OPEN_LORA_BYTES)).is_some() {
+            main.rate = Err(Reason::NoModel.because("a `lora` of more than 16 KiB needs `model` in the same hello"));
         }
+        Pricing { main, parts: parts.collect(), open_workload, share: hello.share(), recompute: hello.recompute }
     }
 
     pub fn use_daemon_model(&mut self, model: Option<&Model>) {
-        if let Some(workload) = &self.open_workload {
-            self.main = Price::new(workload, self.recompute, model);
+        if let Some((workload, lora)) = &self.open_workload {
+            let lora = lora.as_ref().and_then(|lora| serde_json::from_str(lora).ok());
+            self.main = Price::new(workload, None, lora.as_ref(), self.recompute, model);
         }
     }
 
@@ -163,14 +168,20 @@ impl Pricing {
 }
 
 impl Price {
-    fn new(workload: &Workload, recompute: Recompute, daemon_model: Option<&Model>) -> Price {
+    fn new(
+        workload: &Workload,
+        model: Option<&Value>,
+        lora: Option<&Value>,
+        recompute: Recompute,
+        daemon_model: Option<&Model>,
+    ) -> Price {
         let unknown = |error: crate::model::ModelError| Reason::UnknownModel.because(error.to_string());
         let counted = |model: &Model| {
-            let cost = model.cost(workload.mode, workload.lora.as_ref(), recompute).map_err(unknown)?;
+            let cost = model.cost(workload.mode, lora, recompute).map_err(unknown)?;
             let caveats = Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() };
             Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats })
         };
-        let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
+        let (source, rate) = match (workload.flops_per_token, model, daemon_model) {
             (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),
             (None, Some(value), _) => (
                 if value.is_string() { "preset" } else { "config" },

@@ -93,7 +93,7 @@ pub struct Attempt {
 impl Rank {
     pub fn new(now: f64, connection: ConnectionId, hello: &Hello, node: &Node) -> Rank {
         Rank {
-            hello: Hello { model: None, lora: None, parts: Default::default(), ..hello.clone() },
+            hello: hello.without_models(),
             pricing: Pricing::new(hello, node.model.as_ref()),
             placement: node.place(hello),
             link: Link::Connected(connection),

@@ -29,7 +29,8 @@ pub struct Run {
     throttling: f64,
     windows: OpenWindows,
     cross_check: CrossCheck,
-    /// The ranks that have said hello since the job last started. Another attempt of one of them means a new start.
+    /// The ranks that have said hello, or closed a window, since the job last started. Another attempt of one of them
+    /// means a new start. Without the windows, a straggler of the old attempt would shut out every step done again.
     started: BTreeSet<u32>,
 }
 
@@ -160,6 +161,7 @@ impl Run {
 
     fn gather(&mut self, window: Option<RankWindow>) {
         let Some(window) = window else { return };
+        self.started.insert(window.rank);
         self.windows.add(window, |boundary| {
             let behind =
                 self.ranks.iter().filter(|(_, rank)| rank.connection().is_some() && rank.step() < Some(boundary));

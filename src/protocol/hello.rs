@@ -156,10 +156,25 @@ impl Hello {
         serde_json::from_value(serde_json::json!({"v": VERSION, "run": run})).expect("only `v` and `run` are required")
     }
 
-    /// The main model, in the form that the further parts have.
+    /// The main model's settings in the form that the further parts have, less `model` and `lora`, which can be large.
     pub fn workload(&self) -> Workload {
         let Hello { flops_per_token, seq_len, decoder_seq_len, mode, .. } = *self;
-        Workload { model: self.model.clone(), lora: self.lora.clone(), flops_per_token, seq_len, decoder_seq_len, mode }
+        Workload { model: None, lora: None, flops_per_token, seq_len, decoder_seq_len, mode }
+    }
+
+    /// A copy without `model`, `lora` and `parts`, which are never copied.
+    pub fn without_models(&self) -> Hello {
+        Hello {
+            model: None,
+            lora: None,
+            parts: BTreeMap::new(),
+            run: self.run.clone(),
+            attempt: self.attempt.clone(),
+            precision: self.precision.clone(),
+            device: self.device.clone(),
+            group: self.group.clone(),
+            ..*self
+        }
     }
 
     /// The part of the reported tokens, and of their FLOPs, that is this rank's own work.
@@ -203,6 +218,7 @@ impl Hello {
         check_range("warmup_steps", self.warmup_steps, 0..=limits::STEP)?;
         check_range("log_every", self.log_every, 1..=limits::STEP)?;
         check_range("device.peak_tflops", *peak_tflops, limits::PEAK_TFLOPS)?;
+        check_models("", &self.model, &self.lora)?;
         self.workload().check("")?;
         if self.parts.len() > limits::PARTS {
             return Err(Fault::Limit.because(format!("`parts` may name at most {} models", limits::PARTS)));
@@ -219,12 +235,16 @@ impl Workload {
         check_range(format_args!("{prefix}flops_per_token"), self.flops_per_token, 1e-9..=limits::TOTAL)?;
         check_range(format_args!("{prefix}seq_len"), self.seq_len, 1.0..=MAX_LENGTH)?;
         check_range(format_args!("{prefix}decoder_seq_len"), self.decoder_seq_len, 1.0..=MAX_LENGTH)?;
-        if self.model.as_ref().is_some_and(|model| !model.is_object() && !model.is_string()) {
-            return Err(Fault::Malformed.because(format!("`{prefix}model` must be a config object or a preset's name")));
-        }
-        if self.lora.as_ref().is_some_and(|lora| !lora.is_object()) {
-            return Err(Fault::Malformed.because(format!("`{prefix}lora` must be an object, as PEFT writes it")));
-        }
-        Ok(())
+        check_models(prefix, &self.model, &self.lora)
     }
+}
+
+fn check_models(prefix: &str, model: &Option<Value>, lora: &Option<Value>) -> Result<(), Rejection> {
+    if model.as_ref().is_some_and(|model| !model.is_object() && !model.is_string()) {
+        return Err(Fault::Malformed.because(format!("`{prefix}model` must be a config object or a preset's name")));
+    }
+    if lora.as_ref().is_some_and(|lora| !lora.is_object()) {
+        return Err(Fault::Malformed.because(format!("`{prefix}lora` must be an object, as PEFT writes it")));
+    }
+    Ok(())
 }

@@ -7,9 +7,13 @@ use super::{Fault, Rejection};
 
 pub const LINE_BYTES: usize = 4 << 20;
 pub const NESTING: usize = 64;
+/// A parsed object takes some 600 bytes, however short its text.
+pub const CONTAINERS: usize = 1 << 16;
 pub const CONNECTIONS: usize = 1024;
 pub const LIVE_RUNS: usize = 64;
 pub const RANKS_OF_A_RUN: usize = 1024;
+/// Departed ones included, so twice the connections.
+pub const RANKS_OF_LIVE_RUNS: usize = 2048;
 pub const PAUSE_NAMES: usize = 16;
 pub const PARTS: usize = 16;
 pub const LABEL_BYTES: usize = 256;

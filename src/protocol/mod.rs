@@ -33,6 +33,9 @@ pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
     if brackets > limits::NESTING && json::nests_deeper_than(line, limits::NESTING) {
         return Err(Fault::Limit.because(format!("a line may have at most {} levels of nesting", limits::NESTING)));
     }
+    if brackets > limits::CONTAINERS && json::containers(line) > limits::CONTAINERS {
+        return Err(Fault::Limit.because(format!("a line may have at most {} objects and arrays", limits::CONTAINERS)));
+    }
     // Nearly every line is a well-formed report, which needs one pass and no record of where an error would be.
     let is_step = line.starts_with(br#"{"type":"step","#) || line.starts_with(br#"{"type": "step","#);
     let quick = is_step.then(|| serde_json::from_str(str::from_utf8(line).ok()?).ok()).flatten();

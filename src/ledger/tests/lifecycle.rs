@@ -121,3 +121,19 @@ fn live_runs_and_their_ranks_are_limited() {
     bench.bye(others[0]);
     bench.try_hello(json!({"run": "late"})).unwrap();
 }
+
+#[test]
+fn a_straggler_of_the_old_attempt_does_not_shut_out_the_windows_of_the_new() {
+    let mut bench = Bench::default();
+    let hello = |rank: u32, attempt: &str| json!({"rank": rank, "world_size": 2, "attempt": attempt});
+    let old = [0, 1].map(|rank| bench.start(hello(rank, "a")));
+    old.into_iter().for_each(|rank| bench.steady(rank, 100));
+    bench.steady(old[1], 105);
+    let first = bench.start(hello(0, "b"));
+    bench.bye(old[1]);
+    bench.wait(6.0);
+    let second = bench.start(hello(1, "b"));
+    [first, second].into_iter().for_each(|rank| bench.report(rank, 10, 20.0, json!({"tokens": 80_000})));
+    assert_eq!(bench.window().step, 10);
+    assert_near(bench.run().mfu, 0.2);
+}

@@ -3,6 +3,7 @@
 //! In the base case a token costs 50 GFLOP and a device peaks at 1,000 TFLOP/s, so 8,000 tokens a second are 40%.
 
 mod accounting;
+mod bounds;
 mod devices;
 mod lifecycle;
 mod properties;
