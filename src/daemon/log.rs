@@ -9,13 +9,14 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Observer;
+use super::stderr::Stderr;
 use crate::ledger::{Event, RunInfo, Unavailable, Window};
 use crate::text::{Printable, grouped, percent};
 
 /// Sends mfud's own lines to standard error. Those of libraries are left out: they may hold headers and keys.
 pub fn init(level: tracing::Level) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_ansi(colour).with_target(false);
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     _ = tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(ours).try_init();
 }

@@ -5,6 +5,7 @@ mod hub;
 pub mod log;
 mod samplers;
 mod service;
+mod stderr;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -27,6 +28,8 @@ const TICK: Duration = Duration::from_millis(500);
 /// Together well under the five seconds in which the daemon promises to end.
 const SOURCES_STOP_WITHIN: Duration = Duration::from_millis(700);
 const SINKS_STOP_WITHIN: Duration = Duration::from_millis(3000);
+/// Files that ranks must leave for scrapers, the journal, sinks and samplers.
+const OTHER_FILES: u64 = 128;
 
 pub struct Daemon {
     pub hub: Hub,
@@ -45,7 +48,8 @@ impl Daemon {
     pub async fn start(flags: &Flags, config: &Config) -> anyhow::Result<Daemon> {
         let options = &config.options;
         log::init(options.log_level);
-        allow_enough_files();
+        survive_file_size_limits();
+        let connections = make_room_for_connections();
         let hub = Hub::default();
         let settings = Input::Settings(Box::new(config.ledger_settings()?));
         // Before the socket, whose presence tells a trainer that the client is in place.
@@ -60,7 +64,7 @@ impl Daemon {
         let web = web::Server::start(listener, &hub);
         hub.submit(&settings)?;
         let sources = service::start(service::SOURCES, &context)?;
-        let ingest = ingest::Server::start(socket, hub.clone());
+        let ingest = ingest::Server::start(socket, hub.clone(), connections);
         let ticker = tokio::spawn(tick(hub.clone()));
         tracing::info!("ranks report to {}; metrics are at http://{address}/metrics", path.display());
         Ok(Daemon { hub, socket: path, address, drain: options.drain, ingest, web, ticker, sources, sinks })
@@ -119,12 +123,17 @@ async fn tick(hub: Hub) {
     }
 }
 
-/// The usual soft limit of 1,024 open files is less than the protocol's connections need.
-fn allow_enough_files() {
+/// Under a limit on the size of files, a write to the log or the journal should fail rather than end the process.
+fn survive_file_size_limits() {
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// Raises the limit on open files, whose usual 1,024 are too few. Returns how many connections of ranks then fit.
+fn make_room_for_connections() -> usize {
     let needed = 2 * limits::CONNECTIONS as u64;
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
-        && soft < needed
-    {
-        _ = setrlimit(Resource::RLIMIT_NOFILE, needed.min(hard), hard);
-    }
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return limits::CONNECTIONS };
+    let raised = soft.max(needed.min(hard));
+    let files = setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised);
+    (files - OTHER_FILES.min(files / 2)).min(limits::CONNECTIONS as u64) as usize
 }

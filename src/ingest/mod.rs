@@ -29,9 +29,10 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(socket: Socket, hub: Hub) -> Server {
+    /// Connections beyond the `most` are refused.
+    pub fn start(socket: Socket, hub: Hub, most: usize) -> Server {
         let (stopping, stop) = watch::channel(false);
-        let connections = Connections { hub, stop, tasks: JoinSet::new(), budget: lines::Budget::default() };
+        let connections = Connections { hub, stop, most, tasks: JoinSet::new(), budget: lines::Budget::default() };
         Server { stopping, task: tokio::spawn(connections.serve(socket)) }
     }
 
@@ -45,6 +46,7 @@ impl Server {
 struct Connections {
     hub: Hub,
     stop: watch::Receiver<bool>,
+    most: usize,
     tasks: JoinSet<()>,
     budget: lines::Budget,
 }
@@ -70,11 +72,12 @@ impl Connections {
 
     fn admit(&mut self, stream: UnixStream) {
         while self.tasks.try_join_next().is_some() {}
-        if self.tasks.len() < limits::CONNECTIONS {
+        if self.tasks.len() < self.most {
             self.tasks.spawn(connection::serve(stream, self.hub.clone(), self.budget.clone(), self.stop.clone()));
             return;
         }
-        let rejection = Fault::Limit.because(format!("a daemon takes at most {} connections", limits::CONNECTIONS));
+        let cause = if self.most < limits::CONNECTIONS { ": raise its hard limit on open files" } else { "" };
+        let rejection = Fault::Limit.because(format!("this daemon takes at most {} connections{cause}", self.most));
         self.hub.health().reject(&rejection);
         // The buffer of a new socket has room for one line.
         _ = stream.into_std().and_then(|mut stream| stream.write_all(&outbox::error_line(&rejection)));
