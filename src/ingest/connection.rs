@@ -1,13 +1,16 @@
 //! One rank's connection: lines in, replies out.
 
+use std::future::poll_fn;
 use std::os::fd::{AsRawFd, RawFd};
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
+use tokio::task::{coop, yield_now};
 
 use super::lines::{Budget, Lines};
 use super::outbox::{Line, Outbox};
@@ -16,6 +19,9 @@ use crate::ledger::{ConnectionId, Input};
 use crate::protocol::{self, Rejection};
 
 const READ_BYTES: usize = 8 << 10;
+/// More than a socket holds. What has piled up is read in one turn: otherwise the rank's next connection could take
+/// over before the last reports of this one were read, or say its hello first and be taken over in turn.
+const BACKLOG_BYTES: usize = 256 << 10;
 /// For the last replies to a rank that has stopped sending.
 const FLUSH_WITHIN: Duration = Duration::from_millis(200);
 
@@ -28,8 +34,7 @@ pub async fn serve(mut stream: UnixStream, hub: Hub, budget: Budget, mut stop: w
     tokio::select! {
         biased;
         () = connection.outbox.dismissal() => {}
-        () = connection.read(reader, Lines::new(budget)) => {}
-        () = &mut writing => {}
+        () = coop::unconstrained(connection.read(reader, Lines::new(budget), writing.as_mut())) => {}
         () = cut_off(descriptor, &mut stop) => {}
     }
     drop(connection);
@@ -43,20 +48,30 @@ struct Connection {
 }
 
 impl Connection {
-    async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines) {
+    /// Also drives `writing`, which lasts as long as the outbox. Only this decides when other connections have a turn.
+    async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines, mut writing: Pin<&mut impl Future<Output = ()>>) {
         let mut buffer = vec![0; READ_BYTES];
-        while let Ok(count @ 1..) = reader.read(&mut buffer).await {
+        let mut unbroken_bytes = 0_usize;
+        loop {
+            let read = tokio::select! {
+                biased;
+                read = reader.read(&mut buffer) => read,
+                () = &mut writing => return,
+            };
+            let Ok(count @ 1..) = read else { break };
             let mut input = &buffer[..count];
             while !input.is_empty() {
                 self.answer(lines.take(&mut input, |line| self.submit(line)));
-                // The writer shares this task. A rank that reads its replies loses none to a burst of its own lines.
+                // A rank that reads its replies loses none to a burst of its own lines.
                 if self.outbox.is_half_full() {
-                    tokio::task::yield_now().await;
+                    poll_once(writing.as_mut()).await;
                 }
             }
-            // A rank that floods takes turns with the others.
-            if count == READ_BYTES {
-                tokio::task::yield_now().await;
+            // A short read has emptied the socket, so the next one waits. A rank that floods takes turns with the others.
+            unbroken_bytes = if count == READ_BYTES { unbroken_bytes.saturating_add(count) } else { 0 };
+            if unbroken_bytes >= BACKLOG_BYTES {
+                poll_once(writing.as_mut()).await;
+                yield_now().await;
             }
         }
         self.answer(self.submit(lines.rest()));
@@ -88,6 +103,11 @@ async fn write(mut writer: WriteHalf<'_>, mut replies: mpsc::Receiver<Line>) {
     while let Some(line) = replies.recv().await {
         _ = writer.write_all(&line).await;
     }
+}
+
+/// Lets `future` do what it can at once.
+async fn poll_once(mut future: Pin<&mut impl Future>) {
+    poll_fn(|context| Poll::Ready(future.as_mut().poll(context).is_ready())).await;
 }
 
 /// At shutdown, takes no more from the rank. What it has sent can still be read, and then the stream ends.
