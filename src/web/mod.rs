@@ -1,6 +1,7 @@
 //! The read-only HTTP side: metrics, health, the API and the status page.
 
 pub mod page;
+mod unsent;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -48,7 +49,8 @@ impl Server {
             .route("/metrics", get(metrics).with_state((hub.clone(), scraped.clone())))
             .route("/healthz", get(async || "ok\n"))
             .route("/api/v1/runs", get(async |State(hub): State<Hub>| Json(hub.status())).with_state(hub.clone()))
-            .merge(page::routes(hub));
+            .merge(page::routes(hub))
+            .layer(axum::middleware::map_response_with_state(unsent::Unsent::default(), unsent::bound));
         let (stopping, stop) = watch::channel(false);
         Server { scraped, stopping, task: tokio::spawn(accept(listener, routes, stop)) }
     }
