@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import resource
 import socket
 import threading
 
 import pytest
+from faults.strain import MIB, allow_many_files, peak_mib
 
 from support.daemon import BASE_HELLO
 from support.process import eventually
-
-MIB = 1 << 20
 
 BAD_LINES = [
     (b"not json", "malformed", "JSON"),
@@ -32,11 +30,6 @@ BAD_LINES = [
     (b"[" * 100_000, "limit", "64 levels"),
     (b'{"type":"step","step":5,"t":5,"x":"' + b"x" * 4 * MIB + b'"}', "too_long", "4 MiB"),
 ]
-
-
-def resident_mib(daemon):
-    with open(f"/proc/{daemon.process.pid}/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 def test_each_bad_line_is_answered_and_counted_and_changes_nothing(daemon):
@@ -102,7 +95,7 @@ def test_a_burst_of_bad_lines_is_all_answered_but_hardly_logged(daemon):
 
 
 def test_a_rank_that_floods_and_never_reads_costs_little_memory_and_holds_nobody_up(daemon):
-    flooder, before = daemon.rank(run="flood"), resident_mib(daemon)
+    flooder, before = daemon.rank(run="flood"), peak_mib(daemon)
     flood = threading.Thread(target=flooder.send, args=[b'{"type":"what"}\n' * 100_000])
     flood.start()
     rank = daemon.rank(replies=True)
@@ -110,21 +103,11 @@ def test_a_rank_that_floods_and_never_reads_costs_little_memory_and_holds_nobody
     assert rank.reply()["mfu"] == pytest.approx(0.4)
     flood.join()
     daemon.until("mfud_rejected_messages_total", 100_000, reason="malformed", timeout=120)
-    assert resident_mib(daemon) - before < 8
-
-
-def test_many_unfinished_long_lines_stay_within_a_shared_budget(daemon):
-    before = resident_mib(daemon)
-    for _ in range(60):
-        daemon.connect().send(b"x" * (4 * MIB - 1))
-    daemon.rank().steady([0, 1, 10])
-    assert daemon.until("mfud_step", 10).get("mfud_rejected_messages_total", reason="limit") >= 49
-    assert resident_mib(daemon) - before < 60
+    assert peak_mib(daemon) - before < 8
 
 
 def test_the_connection_after_1024_is_refused_by_name(daemon):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(4096, hard)), hard))
+    allow_many_files()
     ranks = [eventually(lambda rank=rank: daemon.rank(rank=rank, world_size=1024)) for rank in range(1024)]
     assert "1024 connections" in daemon.connect().reply()["message"]
     for rank in ranks:
