@@ -1,4 +1,4 @@
-"""The limits alone and together, under a cap on the daemon's memory and CPU time. With `-s` each test prints its peak."""
+"""The limits alone and together, under a cap on the daemon's memory and CPU time. With `-s` each prints its peak."""
 
 import json
 import resource
@@ -55,7 +55,7 @@ def seat(daemon, run, ranks, pauses=()):
     for rank in seated:
         rank.steady([0, 1])
         rank.report(10, 10 + len(pauses), 80_000, paused=dict.fromkeys(pauses, 1))
-    assert not any([until_read(rank) for rank in seated])
+    assert not any(map(until_read, seated))
     return seated
 
 
