@@ -169,7 +169,8 @@ def test_every_fault_in_turn_while_both_sinks_hang(serve, tmp_path, seed):
 def test_a_wall_clock_that_jumps_enters_no_figure(serve, tmp_path):
     offset = tmp_path / "offset"
     offset.write_text("+0")
-    (library,) = debian("faketime", "faketime", "libfaketime").parents[1].glob("lib*/**/faketime/libfaketimeMT.so.1")
+    prefix = debian("faketime", "faketime", "libfaketime").parents[1]
+    library = next(prefix.glob("lib*/**/faketime/libfaketimeMT.so.1"))
     faked = {
         "LD_PRELOAD": library,
         "FAKETIME_TIMESTAMP_FILE": offset,
