@@ -33,11 +33,34 @@ def save(folder, name, value):
     return folder
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_a_folder_in_any_encoding_with_bare_infinity(encoding, tmp_path):
-    text = json.dumps({**CONFIG, "time_step_limit": [0, float("inf")], "hidden_size": 4096.0}, indent=2)
+    extras = {"time_step_limit": [0, float("inf")], "hidden_size": 4096.0, "_name_or_path": "C:\\Zoë"}
+    text = json.dumps({**CONFIG, **extras}, indent=2, ensure_ascii=False)
     (tmp_path / "config.json").write_text(text.replace("\n", "\r\n"), encoding=encoding)
     assert_counts(tmp_path, LLAMA)
+
+
+def test_a_config_copied_from_a_web_page():
+    assert_counts("/dev/stdin", LLAMA, input=json.dumps(CONFIG, indent="\N{NO-BREAK SPACE}", ensure_ascii=False))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("\r\n", "it is empty"),
+        ('{\r\n  "a": NaN, // the width\r\n}', "JSON has no comments"),
+        ("```json\n{}\n```", "Markdown fence"),
+        ("{\N{LEFT DOUBLE QUOTATION MARK}a\N{RIGHT DOUBLE QUOTATION MARK}: 1}", "straight double quotes"),
+        ("{'a': 1}", "straight double quotes"),
+        ('{"a": True}', "not Python's words"),
+        ('{"a": 1,}', "trailing comma"),
+        ("<!doctype html>", "web page"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_what_keeps_a_config_from_being_json_is_named(text, words):
+    assert words in error("/dev/stdin", input=text)
 
 
 def test_a_config_can_be_piped():

@@ -1,5 +1,6 @@
 //! Finds the model that a user names on the command line. A rank's request never comes here.
 
+mod content;
 mod hub;
 
 use std::fs::File;
@@ -9,9 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::json::without_non_finite;
 use crate::model::{ADAPTER_KEY, presets};
 use crate::text::{Printable, closest, shortened};
+pub use content::{decode, parse};
 
 const CONFIG: &str = "config.json";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
@@ -81,22 +82,9 @@ fn read(path: &Path) -> Result<Value> {
         "{} is over 4 MiB; give the model's {CONFIG}, not its weights",
         shown(path)
     );
-    let value: Value = serde_json::from_slice(&without_non_finite(decode(&bytes).as_bytes()))
-        .with_context(|| format!("{} is not JSON", shown(path)))?;
+    let value = parse(&bytes).with_context(|| format!("{} is not JSON", shown(path)))?;
     ensure!(value.is_object(), "{} must hold a JSON object, such as a model's {CONFIG}", shown(path));
     Ok(value)
-}
-
-/// Windows editors and shells begin a file with a byte-order mark, and some write UTF-16.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
 }
 
 fn shown(path: &Path) -> String {
