@@ -281,6 +281,13 @@ fn trainers_fast_steps_wait_until_its_clock_can_time_them() {
 }
 
 #[test]
+fn a_bar_whose_time_is_no_time_is_left_out() {
+    let damaged = logged(20, 40, "").replace("[00:", &format!("[{}", "9:".repeat(200)));
+    let outcome = read(&[bar(0, 1000, 0), bar(1, 1000, 2), logged(10, 20, ""), damaged, logged(30, 60, "")]);
+    assert_eq!(outcome.windows, [(10, 2.0), (30, 2.0)]);
+}
+
+#[test]
 fn trainers_resume_is_a_new_bar() {
     let first = [bar(0, 1000, 0), bar(1, 1000, 2), logged(10, 20, "")].concat();
     let second = [bar(0, 1000, 0), bar(501, 1000, 90), logged(510, 108, ""), logged(520, 133, "")].concat();

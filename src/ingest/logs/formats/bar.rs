@@ -16,7 +16,7 @@ impl Bar {
         let (drawing, times) = line.trim_end().strip_suffix(']')?.rsplit_once(" [")?;
         let (label, drawing) = drawing.split_once('%')?;
         let (count, total) = drawing.rsplit_once(' ')?.1.split_once('/')?;
-        let mut elapsed = times.split_once('<')?.0.split(':');
+        let mut elapsed = times.split_once('<')?.0.splitn(3, ':');
         let seconds = elapsed.try_fold(0.0, |sum, part| Some(sum * 60.0 + f64::from(part.parse::<u16>().ok()?)))?;
         let description = label.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end().strip_suffix(':');
         Some(Bar {
