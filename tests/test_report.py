@@ -7,7 +7,7 @@ import shutil
 import pytest
 from pytest import approx
 
-from support.journal import EPOCH, Recording, only_run, report, segments
+from support.journal import EPOCH, SETTINGS, Recording, only_run, report, segments
 from support.process import ROOT, mfud
 
 FIXTURE = ROOT / "tests/data/journal/v1"
@@ -160,7 +160,23 @@ def test_a_flag_that_changes_nothing_is_named(tmp_path):
     assert ["--peak-tflops" in answer["warnings"][0], "training logs" in answer["warnings"][1]] == [True, True]
 
 
-@pytest.mark.parametrize("damage", [b"\0" * 500, b'{"type":"step","time":1e999}', b"\xff\xfe", b"[" * 100_000])
+def settings_line(**changes):
+    return json.dumps({"type": "settings", "time": EPOCH, "settings": {**SETTINGS, **changes}}).encode()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        b"\0" * 500,
+        b'{"type":"step","time":1e999}',
+        b"\xff\xfe",
+        b"[" * 100_000,
+        b'{"type":"disconnect","time":1e308,"connection":7}',
+        settings_line(peak_tflops=1e308),
+        settings_line(expect_mfu=40),
+    ],
+    ids=lambda damage: repr(damage[:60]),
+)
 def test_a_damaged_line_costs_only_its_resolution(tmp_path, damage):
     (path,) = segments(Recording().start().train([1] * 10).leave().write(tmp_path))
     lines = path.read_bytes().split(b"\n")
@@ -169,6 +185,14 @@ def test_a_damaged_line_costs_only_its_resolution(tmp_path, damage):
     (run,) = answer["runs"]
     assert (run["tokens"], run["mfu"], len(run["windows"])) == (88000, approx(0.4), 9)
     assert "line 9" in answer["warnings"][0]
+
+
+def test_a_reading_that_no_device_gives_is_unknown(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    for path in segments(tmp_path):
+        path.write_text(path.read_text().replace('"power_watts":', '"power_watts":-'))
+    run = only_run(tmp_path, "--run", "declared")
+    assert (run["joules"], run["ofu"]) == (None, approx(0.5))
 
 
 def test_a_lost_config_gives_no_mfu_rather_than_another_models(tmp_path):
@@ -190,6 +214,10 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
     (tmp_path / "new.jsonl").write_text('{"type":"mfud_journal","v":2,"mfud":"3.1.0"}\n')
     for path in [tmp_path, tmp_path / "new.jsonl"]:
         assert "version 2, written by mfud 3.1.0" in refusal(path)
+    # As `>` writes it in Windows PowerShell.
+    (tmp_path / "new.jsonl").write_text(segments(FIXTURE)[0].read_text(), encoding="utf-16")
+    for path in [tmp_path, tmp_path / "new.jsonl"]:
+        assert "saved as UTF-16" in refusal(path)
 
 
 def test_a_name_stays_text(tmp_path):

@@ -6,10 +6,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use super::record::{Header, VERSION};
+use crate::model_source::decode;
 use crate::text::{Printable, shortened};
 
 const HEADER_BYTES: u64 = 4096;
@@ -38,10 +39,9 @@ pub fn is_header(line: &[u8]) -> bool {
 
 /// `None` for any other line, and an error for a header that this release cannot read.
 pub(super) fn parse_header(line: &[u8]) -> anyhow::Result<Option<Header>> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let Some(value) = serde_json::from_slice::<Value>(line).ok().filter(|value| value["type"] == "mfud_journal") else {
-        return Ok(None);
-    };
+    let value = serde_json::from_str::<Value>(&decode(line)).ok();
+    let Some(value) = value.filter(|value| value["type"] == "mfud_journal") else { return Ok(None) };
+    ensure!(!line.contains(&0), "this journal was saved as UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`");
     if value["v"] != VERSION {
         let (version, release) = (value["v"].to_string(), value["mfud"].as_str().unwrap_or("?"));
         bail!(

@@ -203,6 +203,10 @@ impl From<&DeviceSample> for Device {
 impl From<Device> for DeviceSample {
     fn from(device: Device) -> Self {
         let Device { index, uuid, name, seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown } = device;
+        // No device reads a figure beyond these, and sums of those within stay finite.
+        let [seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown] =
+            [seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown]
+                .map(|reading| reading.filter(|reading| (0.0..1e20).contains(reading)));
         let interval = seconds.unwrap_or(0.0);
         DeviceSample { index, uuid, name, interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::ops::RangeInclusive;
 
 use anyhow::Context;
 use serde_json::Value;
@@ -12,11 +13,13 @@ use super::folder::{Segment, parse_header};
 use super::player::{Audience, Detectors, Origin, Player};
 use super::record::{Config, Device, Header, Record, Seat, State};
 use crate::ledger::{ConnectionId, Input, Settings};
-use crate::protocol::{Message, Report};
+use crate::protocol::{Message, Report, limits};
 use crate::text::{Printable, grouped, shortened};
 
 /// More than a daemon ever writes on one line.
 const LINE_BYTES: u64 = 2 * configs::KEPT_BYTES as u64;
+/// From 1970 to beyond the year 30,000.
+const TIMES: RangeInclusive<f64> = 0.0..=1e12;
 const WARNINGS_KEPT: usize = 20;
 /// Stands in for a config that is not there, so that the rank gets no MFU rather than that of the daemon's model.
 const MISSING_MODEL: &str = "(missing from the journal)";
@@ -193,6 +196,8 @@ impl<'a, A: Audience> Replay<'a, A> {
     }
 
     fn settings(&mut self, time: f64, settings: Settings) -> Result<(), String> {
+        check("peak_tflops", settings.peak_tflops, limits::PEAK_TFLOPS)?;
+        check("expect_mfu", settings.expect_mfu, 0.0..=1.0)?;
         self.play(time, &Input::Settings(Box::new(self.overrides.apply(settings))))
     }
 
@@ -217,6 +222,7 @@ impl<'a, A: Audience> Replay<'a, A> {
     }
 
     fn play(&mut self, time: f64, input: &Input) -> Result<(), String> {
+        check("time", Some(time), TIMES)?;
         let (player, _) = self.playing.as_mut().ok_or("the segment's `state` is missing")?;
         player.play(time, input, self.audience).map_err(|rejection| rejection.message)
     }
@@ -230,4 +236,10 @@ impl<'a, A: Audience> Replay<'a, A> {
             _ => {}
         }
     }
+}
+
+/// A daemon writes only numbers that it has checked, so any other is damage.
+fn check(field: &str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), String> {
+    let stray = value.filter(|value| !range.contains(value));
+    stray.map_or(Ok(()), |value| Err(format!("`{field}` cannot be {value:?}")))
 }
