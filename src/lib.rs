@@ -8,6 +8,8 @@ mod config;
 mod daemon;
 mod demo;
 mod export;
+#[doc(hidden)]
+pub mod fuzzing;
 mod hardware;
 mod ingest;
 mod journal;

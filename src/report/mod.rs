@@ -16,6 +16,7 @@ pub mod text;
 pub mod units;
 mod windows;
 
+pub use part::Collector;
 pub use run::Run;
 pub use source::Reader;
 pub use windows::Row;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::job::Job;
+use super::run::Run;
 use super::windows::Row;
 use crate::journal::{Audience, Origin};
 use crate::ledger::{Event, Ledger, Regression, RunView};
@@ -71,6 +73,10 @@ pub struct Collector {
 impl Collector {
     pub fn only(run: Option<String>) -> Collector {
         Collector { only: run, ..Collector::default() }
+    }
+
+    pub fn into_runs(self) -> Vec<Run> {
+        Job::group(self.parts).into_iter().filter_map(Run::of).collect()
     }
 
     fn edit(&mut self, run: &str, change: impl FnOnce(&mut Draft)) {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 
-use super::job::Job;
 use super::part::Collector;
 use super::run::Run;
 use crate::ingest::logs::{self, JobOptions};
@@ -96,8 +95,7 @@ impl Reader {
             let names = closest(wanted, known()).map_or_else(|| known().take(20).collect(), |name| vec![name]);
             bail!("--run: the journal has no run `{}`; try: {}", Printable(wanted), Printable(&names.join(", ")));
         }
-        let runs: Vec<_> = Job::group(collector.parts).into_iter().filter_map(Run::of).collect();
-        Ok(Report { runs, warnings })
+        Ok(Report { runs: collector.into_runs(), warnings })
     }
 
     fn read_log(&self, log: impl Read, path: &Path, overrides: &Overrides, to: &mut Collector) -> anyhow::Result<()> {

@@ -13,8 +13,9 @@ pub use monitor::{Child, START_ALLOWANCE};
 
 use super::Problem;
 use super::board::Round;
-use super::reading::NeuronNode;
+use super::reading::{NeuronNode, Reading};
 use super::sampler::{Sampler, Stopped};
+use crate::peak::PeakTable;
 use monitor::Monitor;
 
 const INSTALLED_MONITOR: &str = "/opt/aws/neuron/bin/neuron-monitor";
@@ -66,15 +67,22 @@ fn follow(mut monitor: Monitor, sampler: &Sampler, node: &mut NeuronNode) -> Pro
     let mut deadline = Instant::now() + sampler.max_age() + START_ALLOWANCE;
     let mut previous: Option<Instant> = None;
     while let Some(line) = monitor.next_line(deadline) {
-        let Some(report) = report::parse(&line) else { continue };
+        let Some(mut devices) = node.take_line(&line, &sampler.peaks) else { continue };
         let now = Instant::now();
-        let mut devices = cores::read(&report, &sampler.peaks);
         for device in &mut devices {
             device.means.seconds = previous.map_or(0.0, |previous| (now - previous).as_secs_f64());
         }
-        node::add(node, &report);
         sampler.post(Round { devices, neuron: Some(node.clone()), ..Round::default() }, now);
         (previous, deadline) = (Some(now), now + sampler.max_age());
     }
     monitor.end()
+}
+
+impl NeuronNode {
+    /// Adds a line of neuron-monitor's to the totals, and returns its readings. `None` if it is no report.
+    pub fn take_line(&mut self, line: &[u8], peaks: &PeakTable) -> Option<Vec<Reading>> {
+        let report = report::parse(line)?;
+        node::add(self, &report);
+        Some(cores::read(&report, peaks))
+    }
 }
