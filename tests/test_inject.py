@@ -123,3 +123,49 @@ def test_a_torch_that_mfud_cannot_work_with_still_imports(client, tmp_path):
 def test_a_missing_framework_fails_to_import_as_usual(client):
     code = "import sys; sys.path[:] = sys.path[:2]\ntry: import torch\nexcept ModuleNotFoundError as e: print(e.name)"
     assert python(code, client).stdout == "torch\n"
+
+
+def test_a_trainer_on_a_torch_that_is_too_old_still_trains(client, tmp_path):
+    """PyTorch 2.1 and 2.2 have `torch.compiler`, without `is_compiling`."""
+    (tmp_path / "torch.py").write_text("compiler = object()\n")
+    (tmp_path / "transformers").mkdir()
+    (tmp_path / "transformers/__init__.py").write_text("import torch\n")
+    (tmp_path / "transformers/trainer.py").write_text("class CallbackHandler:\n def on_train_begin(self): print('on')")
+    done = python("import transformers.trainer as t; t.CallbackHandler().on_train_begin()", client, tmp_path)
+    assert done.stdout == "on\n"
+    assert "PyTorch 2.3 or newer" in done.stderr
+
+
+# cloudpickle and dill copy a method of a script's own class as its code, its closure and its globals.
+COPY_BY_VALUE = """
+import pickle, types, torch
+class Own(torch.nn.Linear): pass
+model, batch = Own(4, 4), torch.ones(2, 4)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(batch).sum().backward()
+optimizer.step()
+method = vars(Own)["__call__"]
+assert all(name.startswith("__") for name in method.__globals__)
+held = pickle.dumps([cell.cell_contents for cell in method.__closure__])
+Own.__call__ = types.FunctionType(method.__code__, {}, closure=tuple(map(types.CellType, pickle.loads(held))))
+print(b"mfud" in held, torch.equal(model(batch), model.forward(batch)))
+"""
+AN_OPTIMIZER_PER_SAMPLE = """
+import gc, torch
+searches = []
+gc.get_objects = lambda: searches.append(1) or []
+for _ in range(100):
+    noise = torch.zeros(3, requires_grad=True)
+    optimizer = torch.optim.SGD([noise], lr=0.1)
+    noise.sum().backward()
+    optimizer.step()
+print(len(searches))
+"""
+
+
+def test_the_class_of_a_watched_model_can_be_pickled_by_value(client, daemon):
+    assert python(COPY_BY_VALUE, client, MFUD_SOCKET=str(daemon.socket)).stdout == "False True\n"
+
+
+def test_an_optimizer_per_sample_does_not_cost_a_search_of_the_heap_each(client, daemon):
+    assert int(python(AN_OPTIMIZER_PER_SAMPLE, client, MFUD_SOCKET=str(daemon.socket)).stdout) <= 32

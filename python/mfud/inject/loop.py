@@ -17,12 +17,14 @@ from mfud import _tracker
 from mfud._guard import guarded, warn_once
 from mfud.integrations import setup
 from mfud.integrations.calls import Search, Watch, unwrapped
-from mfud.integrations.patches import Patches, aside, compiling, keep_eager
+from mfud.integrations.patches import Patches, aside, compiling, keep_eager, require_torch
 from mfud.integrations.session import Session
 
 # Updates by one optimizer, with no call of the model between them, after which the model counts as out of sight.
 _MOST_EMPTY_UPDATES = 8
 _MOST_BATCHES_IN_A_STEP = 1024
+# A search for an optimizer's model looks at every object of the process, and some scripts make an optimizer per sample.
+_MOST_OWNER_SEARCHES = 32
 _NO_UPDATES = (
     "the model is called for training, but no optimizer step can be seen, as happens when the step is compiled or the "
     "optimizer is not PyTorch's. Add a mfud.Tracker to the script, and call its step() after each update."
@@ -38,6 +40,7 @@ class PlainLoop:
         self._session: Session | None = None
         self._hooked = False
         self._starting = False
+        self._owner_searches = 0
         self._steps = 0
         """Since the newest optimizer was made."""
         self._empty_updates: Counter[int] = Counter()
@@ -51,8 +54,7 @@ class PlainLoop:
 
     def attach(self, patches: Patches) -> None:
         torch = sys.modules["torch"]
-        if not hasattr(getattr(torch, "compiler", None), "is_compiling"):
-            raise RuntimeError("it takes PyTorch 2.3 or newer")
+        require_torch()
         patches.wrap(torch.optim.Optimizer, "__init__", self._then(self._optimizer_made))
         patches.wrap(torch.nn.Module, "compile", self._then(self._module_compiled))
         _tracker.on_new_tracker.append(self._tracker_made)
@@ -223,7 +225,9 @@ class PlainLoop:
             self._step()
         elif leader is None and not self._has_come_back:
             is_new = id(optimizer) in self._new_optimizers
-            self._begin_session(_owner(optimizer), _updates_done(optimizer) - 1)
+            self._owner_searches += 1
+            owner = _owner(optimizer) if self._owner_searches <= _MOST_OWNER_SEARCHES else None
+            self._begin_session(owner, _updates_done(optimizer) - 1)
             self._blind, self._leader = True, weakref.ref(optimizer)
             self._step()
             if is_new:

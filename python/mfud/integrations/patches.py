@@ -5,8 +5,10 @@ They go on classes and never on instances, so that a model that is copied, pickl
 
 from __future__ import annotations
 
+import builtins
 import functools
 import sys
+import types
 from typing import Any, Callable, TypeVar, cast
 
 from mfud._guard import guarded
@@ -18,19 +20,14 @@ _INHERITED = object()
 class Patches:
     def __init__(self) -> None:
         self._applied: list[tuple[type, str, Any, Any]] = []
+        self._detours: list[_Detour] = []
 
     def wrap(self, cls: type[Any], name: str, around: Callable[..., Any]) -> None:
         """Sends calls of a method to `around(method, instance, *args, **kwargs)`, where `method` is bound."""
-        own = vars(cls).get(name, _INHERITED)
-        applied = self._applied
-
-        @functools.wraps(getattr(cls, name))
-        def wrapper(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            method = getattr(super(cls, instance), name) if own is _INHERITED else own.__get__(instance, cls)
-            if compiling() or not applied:
-                return method(*args, **kwargs)
-            return around(method, instance, *args, **kwargs)
-
+        require_torch()
+        detour = _Detour(around)
+        wrapper = _wrapper(cls, name, detour)
+        self._detours.append(detour)
         self.set(cls, name, wrapper)
         keep_eager(wrapper, around, compiling)
 
@@ -40,15 +37,49 @@ class Patches:
 
     def undo(self) -> None:
         """A wrapper that someone else has wrapped since must stay, but only passes calls on."""
-        applied, self._applied = self._applied, []
-        while applied:
-            cls, name, own, value = applied.pop()
+        while self._detours:
+            self._detours.pop().around = None
+        while self._applied:
+            cls, name, own, value = self._applied.pop()
             if vars(cls).get(name) is not value:
                 continue
             if own is _INHERITED:
                 delattr(cls, name)
             else:
                 setattr(cls, name, own)
+
+
+class _Detour:
+    """All that a wrapper knows of mfud. A copy of it is empty."""
+
+    def __init__(self, around: Callable[..., Any]) -> None:
+        self.around: Callable[..., Any] | None = around
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def _wrapper(cls: type[Any], name: str, detour: _Detour) -> Callable[..., Any]:
+    """dill and cloudpickle, with which MLflow and Ray save models, copy a script's own classes with their methods.
+
+    So the wrapper has none of this module's globals: its copy only passes calls on, and loads where there is no mfud.
+    """
+    own, is_compiling = vars(cls).get(name), sys.modules["torch"].compiler.is_compiling
+
+    def wrapper(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(super(cls, instance), name) if own is None else own.__get__(instance, cls)
+        if is_compiling() or not detour or (around := detour.around) is None:
+            return method(*args, **kwargs)
+        return around(method, instance, *args, **kwargs)
+
+    bare = {"__builtins__": builtins, "__name__": __name__, "__file__": __file__}
+    return functools.wraps(getattr(cls, name))(types.FunctionType(wrapper.__code__, bare, closure=wrapper.__closure__))
+
+
+def require_torch() -> None:
+    """Call it before anything is changed: with an older PyTorch a wrapper would raise into the script."""
+    if not hasattr(getattr(sys.modules.get("torch"), "compiler", None), "is_compiling"):
+        raise RuntimeError("it takes PyTorch 2.3 or newer")
 
 
 def compiling() -> bool:

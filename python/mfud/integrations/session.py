@@ -13,7 +13,7 @@ from mfud._guard import guarded, warn_once
 from mfud._tracker import Tracker
 from mfud.integrations import setup
 from mfud.integrations.calls import Search, Watch, compiled_in_place
-from mfud.integrations.patches import Patches
+from mfud.integrations.patches import Patches, require_torch
 
 HOW_TO_DECLARE = (
     "Declare the tokens that a rank trains on in one optimizer step, as in "
@@ -33,6 +33,7 @@ class Session:
     """
 
     def __init__(self, model: Any, found: Mapping[str, Any], given: Mapping[str, Any], injected: bool) -> None:
+        require_torch()
         declared = {**setup.declared(), **given}
         options = {"model": model, **found, **declared}
         self.injected = injected
