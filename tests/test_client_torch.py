@@ -118,6 +118,8 @@ def test_batches_that_hide_their_padding_get_the_defaults_beside_those_that_show
 def test_images_and_decoders(recorder):
     images = {"pixel_values": torch.zeros(3, 3, 224, 224)}
     assert recorder.totals(images, model=transformers.ViTConfig())["tokens"] == 3 * 197
+    not_yet_normalised = torch.zeros(3, 3, 224, 224, dtype=torch.uint8)
+    assert recorder.totals(not_yet_normalised, model=transformers.ViTConfig())["tokens"] == 3 * 197
     pairs = {"input_ids": IDS, "labels": torch.tensor([[1, 2, -100], [1, 2, 3]])}
     assert recorder.totals(pairs, model=transformers.T5Config())["decoder_tokens"] == 5
 

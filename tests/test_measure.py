@@ -1,5 +1,8 @@
 """`mfud.measure`, against counts worked out by hand or by PyTorch's own counter where that one is right."""
 
+import random
+
+import numpy
 import pytest
 import torch
 import transformers
@@ -151,6 +154,17 @@ def test_the_model_and_the_random_state_stay_as_they_were(wrap):
     assert torch.equal(random_state, torch.get_rng_state())
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())
     assert not model.training and all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_the_generators_of_python_and_numpy_stay_as_they_were():
+    class Noisy(nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs) * random.random() * numpy.random.rand()
+
+    random.seed(1)
+    numpy.random.seed(1)
+    mfud.measure(Noisy(8, 8), torch.ones(1, 8))
+    assert (random.random(), numpy.random.rand()) == (random.Random(1).random(), numpy.random.RandomState(1).rand())
 
 
 @pytest.mark.parametrize(

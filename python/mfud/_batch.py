@@ -58,7 +58,8 @@ def count(batch: Any, layout: Layout) -> dict[str, Any]:
     fields = _fields(batch)
     inputs = _inputs(fields)
     shape = tuple(inputs.shape)
-    if "float" in str(inputs.dtype) or inputs is fields.get("pixel_values"):
+    are_raw_pixels = "uint8" in str(inputs.dtype) and len(shape) > 3
+    if "float" in str(inputs.dtype) or are_raw_pixels or inputs is fields.get("pixel_values"):
         if len(shape) > 3:
             return _images(shape[0], layout)
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features

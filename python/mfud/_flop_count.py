@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
+import random
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
@@ -38,7 +40,7 @@ def count(model: Any, example: Any, train: bool) -> Tally:
     if any(hasattr(p, "device_mesh") or hasattr(p, "_fsdp_flattened") for p in model.parameters()):
         raise ValueError("measure the model before it is sharded: a shard's FLOPs are not the model's")
     tensors = [*model.parameters(), *model.buffers()]
-    with torch.random.fork_rng(sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})):
+    with _forked_randomness(sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})):
         try:
             with _RealIntegers():
                 tally = _run(model, example, train, _hollow)
@@ -50,6 +52,17 @@ def count(model: Any, example: Any, train: bool) -> Tally:
     if tally.unknown:
         warn_once(f"measure has no formula for {', '.join(sorted(tally.unknown))}, whose FLOPs are left out")
     return tally
+
+
+@contextlib.contextmanager
+def _forked_randomness(gpus: list[int]) -> Iterator[None]:
+    """Models draw from Python's and NumPy's generators too, as wav2vec 2.0 does for its masks."""
+    with contextlib.ExitStack() as restore:
+        restore.enter_context(torch.random.fork_rng(gpus))
+        restore.callback(random.setstate, random.getstate())
+        if numpy := sys.modules.get("numpy"):
+            restore.callback(numpy.random.set_state, numpy.random.get_state(legacy=False))
+        yield
 
 
 def _compiled(model: Any) -> bool:
