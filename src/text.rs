@@ -44,7 +44,12 @@ pub fn grouped(number: impl Into<u128>) -> String {
 /// A ratio as a percentage, with a decimal only where that tells something: `41%`, `40.5%`, `0.25%`.
 pub fn percent(ratio: f64) -> String {
     let digits = if ratio.abs() < 0.01 { 2 } else { 1 };
-    format!("{}%", format!("{:.digits$}", ratio * 100.0).trim_end_matches('0').trim_end_matches('.'))
+    format!("{}%", trimmed(ratio * 100.0, digits))
+}
+
+/// A number with at most this many decimals, which must be one or more, and no trailing zero among them.
+pub fn trimmed(number: f64, decimals: usize) -> String {
+    format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
 }
 
 /// A number with an SI prefix on its unit, as in `51.47 GFLOP`.
@@ -57,11 +62,16 @@ pub fn scaled(number: f64, unit: &str) -> String {
 
 /// A table of figures, each row with its name on the left.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    table_with_names(1, header, rows)
+}
+
+/// The first `names` columns are set to the left, and the figures after them to the right.
+pub fn table_with_names(names: usize, header: &[impl ToString], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table.load_style(presets::NOTHING).set_header(header.iter().map(ToString::to_string)).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+        column.set_cell_alignment(if index < names { CellAlignment::Left } else { CellAlignment::Right });
     }
     table.trim_fmt()
 }

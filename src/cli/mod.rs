@@ -7,6 +7,7 @@ mod devices;
 mod doctor;
 mod flops;
 mod install_client;
+mod query;
 mod report;
 mod run;
 mod serve;
@@ -38,7 +39,9 @@ enum Command {
     Compare(compare::Args),
     InstallClient(install_client::Args),
     /// Print a script that completes mfud's commands and flags in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.

@@ -1,7 +1,7 @@
 //! A run, for a terminal.
 
 use super::run::{Run, State};
-use super::units::{counted, date, duration, significant};
+use super::units::{counted, date, duration, memory, significant};
 use crate::ledger::{Breakdown, RunView};
 use crate::text::{Printable, grouped, percent, scaled};
 
@@ -75,10 +75,6 @@ pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
         }),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
-}
-
-pub fn memory(bytes: f64) -> String {
-    format!("{} GiB", significant(bytes / f64::from(1 << 30)))
 }
 
 fn mfu(run: &Run) -> String {

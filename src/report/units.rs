@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::text::grouped;
+use crate::text::{grouped, trimmed};
 
 /// `0.25 s`, `21 s`, `12 min 3 s`, `26 h 10 min`.
 pub fn duration(seconds: f64) -> String {
@@ -16,11 +16,24 @@ pub fn duration(seconds: f64) -> String {
 
 /// Three significant digits, or all that stand before the point: `0.0125`, `1.5`, `8,192`.
 pub fn significant(number: f64) -> String {
-    if number >= 100.0 || number <= 0.0 {
+    with_digits(number, 3, 9)
+}
+
+/// One digit more, so that a reader's own division of such numbers gives a figure's three.
+pub fn precise(number: f64) -> String {
+    with_digits(number, 4, 12)
+}
+
+fn with_digits(number: f64, digits: u8, most_decimals: usize) -> String {
+    let decimals = f64::from(digits - 1) - number.log10().floor();
+    if number <= 0.0 || decimals < 1.0 {
         return grouped(number.round() as u128);
     }
-    let decimals = (2.0 - number.log10().floor()).min(9.0) as usize;
-    format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
+    trimmed(number, decimals.min(most_decimals as f64) as usize)
+}
+
+pub fn memory(bytes: f64) -> String {
+    format!("{} GiB", significant(bytes / f64::from(1 << 30)))
 }
 
 pub fn counted(count: u64, noun: &str) -> String {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
 use super::finding::{Finding, Status};
 use super::setting::Setting;
+use crate::cli::query;
 use crate::config::Config;
 use crate::{daemon, export, ingest};
 
@@ -84,17 +84,12 @@ fn port(address: SocketAddr, setting: Setting) -> (Finding, Option<Health>) {
     (finding, health)
 }
 
-fn ask_daemon(mut address: SocketAddr) -> Option<Health> {
+fn ask_daemon(address: SocketAddr) -> Option<Health> {
     #[derive(Deserialize)]
     struct Status {
         health: Health,
     }
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let agent = ureq::builder().try_proxy_from_env(false).redirects(0).timeout(Duration::from_secs(5)).build();
-    let text = agent.get(&format!("http://{address}/api/v1/runs")).call().ok()?.into_string().ok()?;
-    Some(serde_json::from_str::<Status>(&text).ok()?.health)
+    query::ask::<Status>(address, query::RUNS_PATH, None).ok().map(|status| status.health)
 }
 
 fn sinks(config: &Config, running: Option<&Health>) -> Vec<Finding> {

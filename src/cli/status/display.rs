@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use comfy_table::{CellAlignment, presets};
-
-use crate::text::{Printable, grouped, percent};
+use crate::text::{Printable, grouped, percent, table_with_names};
 use crate::web::page::overview::{Entry, Figure, Incident, Notice, Overview, Point, Scope, Sheet, Table};
 
 const NO_RUN: &str = "No run is reporting. Add `mfud.Tracker` to a training loop, or try `mfud run` or `mfud demo`.";
@@ -144,14 +142,7 @@ fn explanations(scope: &Scope) -> Lines {
     [title].into_iter().chain(scope.figures.iter().flat_map(explain)).collect()
 }
 
-/// The first `names` columns are set to the left, and the figures after them to the right.
 fn columns(header: Vec<String>, rows: Vec<Vec<String>>, names: usize) -> Lines {
     let printable = |cells: Vec<String>| cells.iter().map(|cell| Printable(cell).to_string()).collect::<Vec<_>>();
-    let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING).set_header(printable(header)).add_rows(rows.into_iter().map(printable));
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((if index == 0 { 0 } else { 2 }, 0));
-        column.set_cell_alignment(if index < names { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt().lines().map(String::from).collect()
+    table_with_names(names, &printable(header), rows.into_iter().map(printable)).lines().map(String::from).collect()
 }

@@ -2,23 +2,17 @@
 
 mod display;
 
-use std::io::{BufReader, Read};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, bail};
 use serde_json::Value;
 
+use super::query::{RUNS_PATH, ask, stranger};
 use crate::config::{self, Flags};
 use crate::text::{Printable, closest};
 use crate::web::page::OVERVIEW_PATH;
 use crate::web::page::overview::Overview;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// Several times what a daemon at all its limits answers.
-const ANSWER_BYTES: u64 = 256 << 20;
 
 /// Show what a running daemon sees: its runs, their MFU and regressions, ranks and devices
 #[derive(clap::Args)]
@@ -51,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let chosen = args.run.as_deref();
     if args.json {
-        let mut status: Value = ask(address, "/api/v1/runs", None)?;
+        let mut status: Value = ask(address, RUNS_PATH, None)?;
         let runs = status.get_mut("runs").and_then(Value::as_array_mut).with_context(|| stranger(address))?;
         require(chosen, runs.iter().filter_map(|run| run["run"].as_str()).collect())?;
         runs.retain(|run| chosen.is_none_or(|name| run["run"] == name));
@@ -68,27 +62,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let address = text.strip_prefix("http://").and_then(|url| url.split('/').next());
     config::parse_address(address.unwrap_or(text))
-}
-
-fn ask<T: DeserializeOwned>(mut address: SocketAddr, path: &str, run: Option<&str>) -> anyhow::Result<T> {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let agent = ureq::builder().try_proxy_from_env(false).redirects(0).timeout(TIMEOUT).build();
-    let request = agent.get(&format!("http://{address}{path}")).query_pairs(run.map(|run| ("run", run)));
-    let response = request.call().map_err(|error| match error {
-        ureq::Error::Status(..) => anyhow!(stranger(address)),
-        ureq::Error::Transport(error) => {
-            let cause = std::error::Error::source(&error).map_or(error.kind().to_string(), ToString::to_string);
-            anyhow!("no daemon answers at {address}: {}; start `mfud serve`, or give its --listen", Printable(&cause))
-        }
-    })?;
-    let answer = BufReader::new(response.into_reader().take(ANSWER_BYTES));
-    serde_json::from_reader(answer).map_err(|_| anyhow!(stranger(address)))
-}
-
-fn stranger(address: SocketAddr) -> String {
-    format!("what answers at {address} is not mfud {}; give the daemon's --listen", env!("CARGO_PKG_VERSION"))
 }
 
 fn require(chosen: Option<&str>, runs: Vec<&str>) -> anyhow::Result<()> {

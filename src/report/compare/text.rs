@@ -5,8 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Check, Comparison, Entry};
-use crate::report::text::memory;
-use crate::report::units::{date, duration, significant};
+use crate::report::units::{date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, table};
 
 const ABSENT: &str = "-";

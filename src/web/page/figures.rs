@@ -2,8 +2,7 @@
 
 use super::overview::{Figure, Scope, Series, Share};
 use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
-use crate::report::text::memory;
-use crate::report::units::{duration, significant};
+use crate::report::units::{duration, memory, precise, significant};
 use crate::text::scaled;
 
 const CAPACITY: &str = "peak FLOP/s × training time";
@@ -196,13 +195,4 @@ fn tokens(count: f64) -> String {
 
 fn device_time(seconds: f64) -> String {
     format!("{} device-seconds", precise(seconds))
-}
-
-/// Four significant digits or more, so that a reader's own division gives the figure's three.
-fn precise(number: f64) -> String {
-    if number >= 1000.0 || number <= 0.0 {
-        return significant(number);
-    }
-    let decimals = (3.0 - number.log10().floor()).min(12.0) as usize;
-    format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
 }
