@@ -1,0 +1,205 @@
+# Figures of whole jobs. A job is a `namespace` and a `run`; a daemon is a `namespace` and an `instance`.
+# Outside Kubernetes there is no namespace, and the rules work the same.
+groups:
+  # Each of these reads one daemon's series at a time, so the group can run on a shard.
+  - name: mfud.nodes.rules
+    interval: 30s
+    rules:
+      # A sidecar exits one scrape after its trainer, so how a rank ended is kept for a while.
+      - record: instance_rank:mfud_rank_state:current
+        expr: |
+          mfud_rank_state == 1
+          or ignoring (state) last_over_time(mfud_rank_state{state=~"finished|lost"}[5m]) == 1
+
+      - record: instance_run:mfud_connected_ranks:count
+        expr: |
+          count without (rank, state) (instance_rank:mfud_rank_state:current{state=~"training|paused|stalled"})
+          or 0 * count without (rank, state) (instance_rank:mfud_rank_state:current)
+
+      - record: instance_run:mfud_ranks:count
+        expr: count without (rank) (mfud_rank_devices)
+
+      - record: instance_run:mfud_rank_devices:sum
+        expr: sum without (rank) (mfud_rank_devices)
+
+      - record: instance_run:mfud_rank_peak_flops_per_second:sum
+        expr: sum without (rank) (mfud_rank_peak_flops_per_second)
+
+      # How much of the range a rank's reports cover: less where its daemon is new, or was down.
+      - record: instance_rank:mfud_reported_seconds:rate5m
+        expr: |
+          sum without (phase) (rate(mfud_time_seconds_total[5m])) > 0
+          and ignoring (state) instance_rank:mfud_rank_state:current{state!="lost"}
+
+      # Per reported second, so that a slow node weighs no less for a gap in its series.
+      # The pair shares one rule, so that its halves always come from the same scrapes.
+      - record: instance_run:mfud_flops:per_reported_second
+        expr: |
+          sum without (rank) (
+            (
+              label_replace(rate(mfud_model_flops_total[5m]), "kind", "model", "", "")
+              or label_replace(rate(mfud_peak_flops_total[5m]), "kind", "peak", "", "")
+            )
+            / ignoring (kind) group_left () instance_rank:mfud_reported_seconds:rate5m
+          )
+
+      - record: instance_run:mfud_model_flops:rate5m
+        expr: sum without (rank) (rate(mfud_model_flops_total[5m]))
+
+      - record: instance_run:mfud_tokens:rate5m
+        expr: sum without (rank) (rate(mfud_tokens_total[5m]))
+
+      - record: instance_run:mfud_time_seconds:rate5m
+        expr: sum without (rank) (rate(mfud_time_seconds_total[5m]))
+
+      - record: instance_run:mfud_steps:rate5m
+        expr: sum without (rank) (rate(mfud_steps_total[5m]))
+
+      # Synchronous ranks share one step time. These two parts of it are a rank's own.
+      - record: instance_rank:mfud_own_seconds_per_step:rate5m
+        expr: |
+          (
+            label_replace(rate(mfud_forward_seconds_total[5m]), "part", "forward", "", "")
+            or label_replace(rate(mfud_data_wait_seconds_total[5m]), "part", "data_wait", "", "")
+          )
+          / ignoring (part) group_left () (rate(mfud_steps_total[5m]) > 0)
+          * ignoring (part, device, uuid, stage) group_left (stage) mfud_rank_info
+
+      # A daemon that goes with its job is not down. Give the others the target label lifetime="node".
+      - record: instance_run:mfud_daemon:down
+        expr: |
+          (last_over_time(instance_run:mfud_connected_ranks:count[1h]) > 0 and on (namespace, instance) up == 0)
+          or on (namespace, instance) up{job="mfud", lifetime="node"} == 0
+
+  # These read the series above and a few gauges of each run, never the counters of ranks.
+  - name: mfud.runs.rules
+    interval: 30s
+    rules:
+      # A rank that has moved is still `lost` on its old node, so the liveliest state wins.
+      # The last line remembers finished ranks for as long as the run is seen: one rank may go on saving long after.
+      - record: run_rank:mfud_rank_state:current
+        expr: |
+          instance_rank:mfud_rank_state:current{state=~"training|paused"}
+          or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="stalled"}
+          or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="finished"}
+          or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="lost"}
+          or on (namespace, run, rank) (
+            run_rank:mfud_rank_state:current{state="finished"} and on (namespace, run) mfud_world_size
+          )
+
+      - record: run:mfud_ranks:count
+        expr: count by (namespace, run, state) (group by (namespace, run, state, rank) (run_rank:mfud_rank_state:current))
+
+      - record: run:mfud_connected_ranks:count
+        expr: sum by (namespace, run) (run:mfud_ranks:count{state=~"training|paused|stalled"})
+
+      # After an elastic restart, a node that was left out still has the old size.
+      - record: run:mfud_world_size:max
+        expr: |
+          max by (namespace, run) (
+            mfud_world_size and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+          )
+          or max by (namespace, run) (mfud_world_size)
+
+      - record: run:mfud_coverage:ratio
+        expr: |
+          clamp_max(sum by (namespace, run) (run:mfud_ranks:count{state!="lost"}) / run:mfud_world_size:max, 1)
+          or 0 * run:mfud_world_size:max
+
+      # The mean rank times the world size: a rank that is unseen, or seen on two nodes, does not change the job's size.
+      - record: run:mfud_devices:sum
+        expr: |
+          sum by (namespace, run) (instance_run:mfud_rank_devices:sum)
+          / sum by (namespace, run) (instance_run:mfud_ranks:count)
+          * run:mfud_world_size:max
+
+      - record: run:mfud_peak_flops_per_second:sum
+        expr: |
+          sum by (namespace, run) (instance_run:mfud_rank_peak_flops_per_second:sum)
+          / sum by (namespace, run) (instance_run:mfud_ranks:count)
+          * run:mfud_world_size:max
+
+      # Withheld while ranks are missing, or too new to have a rate: losing a slow node would otherwise raise it.
+      - record: run:mfud_mfu:ratio_rate5m
+        expr: |
+          sum by (namespace, run) (instance_run:mfud_flops:per_reported_second{kind="model"})
+          / (sum by (namespace, run) (instance_run:mfud_flops:per_reported_second{kind="peak"}) > 0)
+          and run:mfud_coverage:ratio == 1
+          unless on (namespace, run) (
+            run_rank:mfud_rank_state:current{state="training"}
+            unless on (namespace, instance, run) instance_rank:mfud_reported_seconds:rate5m
+          )
+
+      - record: run:mfud_mfu_baseline:avg
+        expr: avg by (namespace, run) (mfud_mfu_baseline_ratio)
+
+      # The rank-seconds in each second, which the wall-clock figures divide by. It is absent where they would be wrong:
+      # while the run is younger than the range, trains on with ranks unseen, or has finished.
+      - record: run:mfud_wall_clock_ranks:avg5m
+        expr: |
+          avg_over_time(run:mfud_world_size:max[5m])
+          and run:mfud_world_size:max offset 5m
+          and run:mfud_world_size:max
+          and on (namespace, run) run:mfud_ranks:count{state!="finished"}
+          unless (run:mfud_coverage:ratio < 1 and on (namespace, run) run:mfud_ranks:count{state="training"})
+
+      # Counters stand still in a hang while the wall clock goes on, so this and the next three fall.
+      - record: run:mfud_wall_clock_mfu:ratio_rate5m
+        expr: |
+          sum by (namespace, run) (instance_run:mfud_model_flops:rate5m)
+          / avg_over_time(run:mfud_peak_flops_per_second:sum[5m])
+          and run:mfud_wall_clock_ranks:avg5m
+
+      - record: run:mfud_tokens:rate5m
+        expr: sum by (namespace, run) (instance_run:mfud_tokens:rate5m) and run:mfud_wall_clock_ranks:avg5m
+
+      - record: run_phase:mfud_time:ratio_rate5m
+        expr: |
+          sum by (namespace, run, phase) (instance_run:mfud_time_seconds:rate5m)
+          / on (namespace, run) group_left () run:mfud_wall_clock_ranks:avg5m
+
+      # Time arrives a report at a time, so a range can catch a little more than its length.
+      - record: run:mfud_goodput:ratio_rate5m
+        expr: clamp_max(sum by (namespace, run) (run_phase:mfud_time:ratio_rate5m{phase="train"}), 1)
+
+      - record: run:mfud_lost_devices:rate5m
+        expr: run:mfud_devices:sum * clamp_min(1 - run:mfud_wall_clock_mfu:ratio_rate5m, 0)
+
+      - record: run:mfud_breakdown:ratio
+        expr: |
+          sum by (namespace, run, share, pause) (
+            mfud_breakdown_ratio * on (namespace, instance, run) group_left ()
+            max by (namespace, instance, run) (instance_run:mfud_rank_peak_flops_per_second:sum)
+          )
+          / on (namespace, run) group_left () sum by (namespace, run) (
+            instance_run:mfud_rank_peak_flops_per_second:sum
+            and on (namespace, instance, run) mfud_breakdown_ratio{share="model"}
+          )
+
+      - record: run:mfud_step_duration_seconds:rate5m
+        expr: |
+          (sum by (namespace, run) (instance_run:mfud_time_seconds:rate5m{phase="train"}) > 0)
+          / (sum by (namespace, run) (instance_run:mfud_steps:rate5m) > 0)
+
+      # How far a rank is behind the median of its pipeline stage, as a share of the step.
+      - record: run_rank:mfud_lag:ratio_rate5m
+        expr: |
+          (
+            instance_rank:mfud_own_seconds_per_step:rate5m
+            - on (namespace, run, stage, part) group_left ()
+            quantile by (namespace, run, stage, part) (0.5, instance_rank:mfud_own_seconds_per_step:rate5m)
+          )
+          / on (namespace, run) group_left () run:mfud_step_duration_seconds:rate5m
+
+      - record: run:mfud_slowest_rank_lag:ratio_rate5m
+        expr: topk by (namespace, run) (1, run_rank:mfud_lag:ratio_rate5m > 0)
+
+      # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
+      - record: run:mfud_regression:explained
+        expr: |
+          mfud_regression{cause="padding"}
+          or on (namespace, run) mfud_regression{cause="throttling"}
+          or on (namespace, run) mfud_regression{cause="data_wait"}
+          or on (namespace, run) mfud_regression{cause="straggler"}
+          or on (namespace, run) mfud_regression{cause!="unknown"}
+          or on (namespace, run) max by (namespace, run, cause) (mfud_regression)
