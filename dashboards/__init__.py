@@ -1,0 +1,1 @@
+"""Sources of the Grafana dashboards. `python -m dashboards` writes them to json/."""
