@@ -1,0 +1,508 @@
+# Written by deploy/generate.py.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: mfud
+spec:
+  groups:
+    # Each of these reads one daemon's series at a time, so the group can run on a shard.
+    - name: mfud.nodes.rules
+      interval: 30s
+      rules:
+        # A sidecar exits one scrape after its trainer, so how a rank ended is kept for a while.
+        - record: instance_rank:mfud_rank_state:current
+          expr: |
+            mfud_rank_state == 1
+            or ignoring (state) last_over_time(mfud_rank_state{state=~"finished|lost"}[5m]) == 1
+
+        - record: instance_run:mfud_connected_ranks:count
+          expr: |
+            count without (rank, state) (instance_rank:mfud_rank_state:current{state=~"training|paused|stalled"})
+            or 0 * count without (rank, state) (instance_rank:mfud_rank_state:current)
+
+        - record: instance_run:mfud_ranks:count
+          expr: count without (rank) (mfud_rank_devices)
+
+        - record: instance_run:mfud_rank_devices:sum
+          expr: sum without (rank) (mfud_rank_devices)
+
+        - record: instance_run:mfud_rank_peak_flops_per_second:sum
+          expr: sum without (rank) (mfud_rank_peak_flops_per_second)
+
+        # How much of the range a rank's reports cover: less where its daemon is new, or was down.
+        - record: instance_rank:mfud_reported_seconds:rate5m
+          expr: |
+            sum without (phase) (rate(mfud_time_seconds_total[5m])) > 0
+            and ignoring (state) instance_rank:mfud_rank_state:current{state!="lost"}
+
+        # Per reported second, so that a slow node weighs no less for a gap in its series.
+        # The pair shares one rule, so that its halves always come from the same scrapes.
+        - record: instance_run:mfud_flops:per_reported_second
+          expr: |
+            sum without (rank) (
+              (
+                label_replace(rate(mfud_model_flops_total[5m]), "kind", "model", "", "")
+                or label_replace(rate(mfud_peak_flops_total[5m]), "kind", "peak", "", "")
+              )
+              / ignoring (kind) group_left () instance_rank:mfud_reported_seconds:rate5m
+            )
+
+        - record: instance_run:mfud_model_flops:rate5m
+          expr: sum without (rank) (rate(mfud_model_flops_total[5m]))
+
+        - record: instance_run:mfud_tokens:rate5m
+          expr: sum without (rank) (rate(mfud_tokens_total[5m]))
+
+        - record: instance_run:mfud_time_seconds:rate5m
+          expr: sum without (rank) (rate(mfud_time_seconds_total[5m]))
+
+        - record: instance_run:mfud_steps:rate5m
+          expr: sum without (rank) (rate(mfud_steps_total[5m]))
+
+        # Synchronous ranks share one step time. These two parts of it are a rank's own.
+        - record: instance_rank:mfud_own_seconds_per_step:rate5m
+          expr: |
+            (
+              label_replace(rate(mfud_forward_seconds_total[5m]), "part", "forward", "", "")
+              or label_replace(rate(mfud_data_wait_seconds_total[5m]), "part", "data_wait", "", "")
+            )
+            / ignoring (part) group_left () (rate(mfud_steps_total[5m]) > 0)
+            * ignoring (part, device, uuid, stage) group_left (stage) mfud_rank_info
+
+        # A daemon that goes with its job is not down. Give the others the target label lifetime="node".
+        - record: instance_run:mfud_daemon:down
+          expr: |
+            (last_over_time(instance_run:mfud_connected_ranks:count[1h]) > 0 and on (namespace, instance) up == 0)
+            or on (namespace, instance) up{job="mfud", lifetime="node"} == 0
+
+    # These read the series above and a few gauges of each run, never the counters of ranks.
+    - name: mfud.runs.rules
+      interval: 30s
+      rules:
+        # A rank that has moved is still `lost` on its old node, so the liveliest state wins.
+        # The last line remembers finished ranks for as long as the run is seen: one rank may go on saving long after.
+        - record: run_rank:mfud_rank_state:current
+          expr: |
+            instance_rank:mfud_rank_state:current{state=~"training|paused"}
+            or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="stalled"}
+            or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="finished"}
+            or on (namespace, run, rank) instance_rank:mfud_rank_state:current{state="lost"}
+            or on (namespace, run, rank) (
+              run_rank:mfud_rank_state:current{state="finished"} and on (namespace, run) mfud_world_size
+            )
+
+        - record: run:mfud_ranks:count
+          expr: count by (namespace, run, state) (group by (namespace, run, state, rank) (run_rank:mfud_rank_state:current))
+
+        - record: run:mfud_connected_ranks:count
+          expr: sum by (namespace, run) (run:mfud_ranks:count{state=~"training|paused|stalled"})
+
+        # After an elastic restart, a node that was left out still has the old size.
+        - record: run:mfud_world_size:max
+          expr: |
+            max by (namespace, run) (
+              mfud_world_size and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+            )
+            or max by (namespace, run) (mfud_world_size)
+
+        - record: run:mfud_coverage:ratio
+          expr: |
+            clamp_max(sum by (namespace, run) (run:mfud_ranks:count{state!="lost"}) / run:mfud_world_size:max, 1)
+            or 0 * run:mfud_world_size:max
+
+        # The mean rank times the world size: a rank that is unseen, or seen on two nodes, does not change the job's size.
+        - record: run:mfud_devices:sum
+          expr: |
+            sum by (namespace, run) (instance_run:mfud_rank_devices:sum)
+            / sum by (namespace, run) (instance_run:mfud_ranks:count)
+            * run:mfud_world_size:max
+
+        - record: run:mfud_peak_flops_per_second:sum
+          expr: |
+            sum by (namespace, run) (instance_run:mfud_rank_peak_flops_per_second:sum)
+            / sum by (namespace, run) (instance_run:mfud_ranks:count)
+            * run:mfud_world_size:max
+
+        # Withheld while ranks are missing, or too new to have a rate: losing a slow node would otherwise raise it.
+        - record: run:mfud_mfu:ratio_rate5m
+          expr: |
+            sum by (namespace, run) (instance_run:mfud_flops:per_reported_second{kind="model"})
+            / (sum by (namespace, run) (instance_run:mfud_flops:per_reported_second{kind="peak"}) > 0)
+            and run:mfud_coverage:ratio == 1
+            unless on (namespace, run) (
+              run_rank:mfud_rank_state:current{state="training"}
+              unless on (namespace, instance, run) instance_rank:mfud_reported_seconds:rate5m
+            )
+
+        - record: run:mfud_mfu_baseline:avg
+          expr: avg by (namespace, run) (mfud_mfu_baseline_ratio)
+
+        # The rank-seconds in each second, which the wall-clock figures divide by. It is absent where they would be wrong:
+        # while the run is younger than the range, trains on with ranks unseen, or has finished.
+        - record: run:mfud_wall_clock_ranks:avg5m
+          expr: |
+            avg_over_time(run:mfud_world_size:max[5m])
+            and run:mfud_world_size:max offset 5m
+            and run:mfud_world_size:max
+            and on (namespace, run) run:mfud_ranks:count{state!="finished"}
+            unless (run:mfud_coverage:ratio < 1 and on (namespace, run) run:mfud_ranks:count{state="training"})
+
+        # Counters stand still in a hang while the wall clock goes on, so this and the next three fall.
+        - record: run:mfud_wall_clock_mfu:ratio_rate5m
+          expr: |
+            sum by (namespace, run) (instance_run:mfud_model_flops:rate5m)
+            / avg_over_time(run:mfud_peak_flops_per_second:sum[5m])
+            and run:mfud_wall_clock_ranks:avg5m
+
+        - record: run:mfud_tokens:rate5m
+          expr: sum by (namespace, run) (instance_run:mfud_tokens:rate5m) and run:mfud_wall_clock_ranks:avg5m
+
+        - record: run_phase:mfud_time:ratio_rate5m
+          expr: |
+            sum by (namespace, run, phase) (instance_run:mfud_time_seconds:rate5m)
+            / on (namespace, run) group_left () run:mfud_wall_clock_ranks:avg5m
+
+        # Time arrives a report at a time, so a range can catch a little more than its length.
+        - record: run:mfud_goodput:ratio_rate5m
+          expr: clamp_max(sum by (namespace, run) (run_phase:mfud_time:ratio_rate5m{phase="train"}), 1)
+
+        - record: run:mfud_lost_devices:rate5m
+          expr: run:mfud_devices:sum * clamp_min(1 - run:mfud_wall_clock_mfu:ratio_rate5m, 0)
+
+        - record: run:mfud_breakdown:ratio
+          expr: |
+            sum by (namespace, run, share, pause) (
+              mfud_breakdown_ratio * on (namespace, instance, run) group_left ()
+              max by (namespace, instance, run) (instance_run:mfud_rank_peak_flops_per_second:sum)
+            )
+            / on (namespace, run) group_left () sum by (namespace, run) (
+              instance_run:mfud_rank_peak_flops_per_second:sum
+              and on (namespace, instance, run) mfud_breakdown_ratio{share="model"}
+            )
+
+        - record: run:mfud_step_duration_seconds:rate5m
+          expr: |
+            (sum by (namespace, run) (instance_run:mfud_time_seconds:rate5m{phase="train"}) > 0)
+            / (sum by (namespace, run) (instance_run:mfud_steps:rate5m) > 0)
+
+        # How far a rank is behind the median of its pipeline stage, as a share of the step.
+        - record: run_rank:mfud_lag:ratio_rate5m
+          expr: |
+            (
+              instance_rank:mfud_own_seconds_per_step:rate5m
+              - on (namespace, run, stage, part) group_left ()
+              quantile by (namespace, run, stage, part) (0.5, instance_rank:mfud_own_seconds_per_step:rate5m)
+            )
+            / on (namespace, run) group_left () run:mfud_step_duration_seconds:rate5m
+
+        - record: run:mfud_slowest_rank_lag:ratio_rate5m
+          expr: topk by (namespace, run) (1, run_rank:mfud_lag:ratio_rate5m > 0)
+
+        # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
+        - record: run:mfud_regression:explained
+          expr: |
+            mfud_regression{cause="padding"}
+            or on (namespace, run) mfud_regression{cause="throttling"}
+            or on (namespace, run) mfud_regression{cause="data_wait"}
+            or on (namespace, run) mfud_regression{cause="straggler"}
+            or on (namespace, run) mfud_regression{cause!="unknown"}
+            or on (namespace, run) max by (namespace, run, cause) (mfud_regression)
+
+    - name: mfud.runs.alerts
+      interval: 30s
+      rules:
+        - alert: MfudRegression
+          expr: count by (namespace, run) (run:mfud_regression:explained)
+          for: 2m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              {{ $run := printf "{namespace=%q,run=%q}" $labels.namespace $labels.run -}}
+              MFU of run {{ $labels.run }} has fallen.
+              {{- with print "run:mfud_regression:explained" $run | query }}{{ $seen := (first .).Labels }}
+              Cause: {{ $seen.cause }}
+              {{- if gt (len .) 1 }}, on {{ len . }} nodes
+              {{- else if $seen.instance }},{{ with $seen.rank }} rank {{ . }}{{ end }} on {{ or $seen.node $seen.instance }}
+              {{- end }}.
+              {{- if eq $seen.cause "unknown" }}
+              {{- range print "run:mfud_slowest_rank_lag:ratio_rate5m" $run " > 0.02" | query }}
+              The slowest is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }},
+              whose {{ .Labels.part }} time is {{ humanizePercentage .Value }} of a step above its peers'.
+              {{- end }}{{ end }}{{ end }}
+            runbook: docs/runbook.md#mfudregression
+
+        - alert: MfudLowMfu
+          expr: |
+            run:mfud_mfu:ratio_rate5m < 0.10
+            and run:mfud_connected_ranks:count
+            unless on (namespace, run) run:mfud_regression:explained
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              MFU of run {{ $labels.run }} is {{ humanizePercentage $value }}, under the floor.
+              {{- range printf "topk(1, run:mfud_breakdown:ratio{namespace=%q,run=%q,share=~'padding|recomputation|data_wait|throttling'} > 0.05)" $labels.namespace $labels.run | query }}
+              The largest measured loss is {{ .Labels.share }}, at {{ humanizePercentage .Value }} of the peak.
+              {{- else }} No measured loss explains it.{{ end }}
+            runbook: docs/runbook.md#mfudlowmfu
+
+        # The peers of a lost rank stall too, and MfudRankLost names the culprit.
+        - alert: MfudStalled
+          expr: |
+            sum by (namespace, run) (run:mfud_ranks:count{state="stalled"})
+            unless on (namespace, run) (run:mfud_ranks:count{state="lost"} and on (namespace, run) run:mfud_coverage:ratio < 1)
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              {{ $run := printf "namespace=%q,run=%q" $labels.namespace $labels.run -}}
+              Run {{ $labels.run }} is stalled. Silent ranks: {{ $value }}
+              {{- range printf "run:mfud_world_size:max{%s}" $run | query }} of {{ .Value }}{{ end }}
+              {{- with printf "run_rank:mfud_rank_state:current{%s,state='stalled'} and on () run:mfud_ranks:count{%s,state=~'training|paused'}" $run $run | query }}
+              {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
+              {{- end }}.
+              {{- with printf "last_over_time(instance_run:mfud_connected_ranks:count{%s}[1h]) > 0 unless instance_run:mfud_connected_ranks:count and on () run:mfud_coverage:ratio{%s} < 1" $run $run | query }}
+              {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
+              {{- end }}
+            runbook: docs/runbook.md#mfudstalled
+
+        # Full coverage means that the job has restarted without the lost ranks.
+        - alert: MfudRankLost
+          expr: sum by (namespace, run) (run:mfud_ranks:count{state="lost"}) unless run:mfud_coverage:ratio == 1
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              Run {{ $labels.run }} has lost ranks that did not finish: {{ $value }}
+              {{- with printf "run_rank:mfud_rank_state:current{namespace=%q,run=%q,state='lost'}" $labels.namespace $labels.run | query }}
+              {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
+              {{- end }}.
+            runbook: docs/runbook.md#mfudranklost
+
+        # Ranks join one by one, so this waits for a first window. It also gives way to the alerts that say more.
+        - alert: MfudCoverageIncomplete
+          expr: |
+            run:mfud_coverage:ratio < 1
+            and run:mfud_connected_ranks:count
+            and on (namespace, run) mfud_step
+            unless on (namespace, run) run:mfud_ranks:count{state=~"lost|stalled"}
+            unless on (namespace, run) instance_run:mfud_daemon:down
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Only {{ humanizePercentage $value }} of the ranks of run {{ $labels.run }} report, so its MFU is withheld.
+              {{- with printf "last_over_time(instance_run:mfud_connected_ranks:count{namespace=%q,run=%q}[1h]) > 0 unless instance_run:mfud_connected_ranks:count" $labels.namespace $labels.run | query }}
+              {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
+              {{- else }} The others have not been seen in the last hour.{{ end }}
+            runbook: docs/runbook.md#mfudcoverageincomplete
+
+        - alert: MfudLowGoodput
+          expr: |
+            avg_over_time(run:mfud_goodput:ratio_rate5m[1h]) < 0.5
+            and run:mfud_world_size:max offset 1h
+            and run:mfud_connected_ranks:count
+            unless on (namespace, run) run:mfud_ranks:count{state=~"stalled|finished"}
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Run {{ $labels.run }} trained for {{ humanizePercentage $value }} of the last hour.
+              {{- range printf "topk(1, avg_over_time(run_phase:mfud_time:ratio_rate5m{namespace=%q,run=%q,phase!='train'}[1h]) > 0.05)" $labels.namespace $labels.run | query }}
+              The longest other phase is {{ .Labels.phase }}.
+              {{- else }} The rest was not reported: a hang, a restart on other nodes, or a pause that still lasts.{{ end }}
+            runbook: docs/runbook.md#mfudlowgoodput
+
+        - alert: MfudImplausibleMfu
+          expr: |
+            count by (namespace, run) (mfud_mfu_implausible == 1 or mfud_mfu_exceeds_ofu == 1)
+            and run:mfud_connected_ranks:count
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              {{ $run := printf "{namespace=%q,run=%q}" $labels.namespace $labels.run -}}
+              MFU of run {{ $labels.run }} is above
+              {{ if print "mfud_mfu_implausible" $run " == 1" | query }}100%{{ else }}what the devices' counters allow{{ end }},
+              so the FLOP count, the token count or the peak is wrong.
+            runbook: docs/runbook.md#mfudimplausiblemfu
+
+        # A node that holds only middle stages of a pipeline has no tokens, and needs no MFU of its own.
+        - alert: MfudMfuUnavailable
+          expr: |
+            count by (namespace, run) (
+              mfud_mfu_unavailable{reason!~"warmup|stalled"}
+              unless on (namespace, instance, run) (
+                mfud_mfu_unavailable{reason="no_tokens"}
+                and on (namespace, run) (mfud_mfu_ratio or mfud_mfu_unavailable{reason=~"warmup|stalled"})
+              )
+            )
+            and run:mfud_connected_ranks:count
+          for: 10m
+          labels:
+            severity: info
+          annotations:
+            summary: >-
+              Run {{ $labels.run }} has no MFU
+              {{- with printf "mfud_mfu_unavailable{namespace=%q,run=%q,reason!~'warmup|stalled|no_tokens'}" $labels.namespace $labels.run | query }}
+              {{- with sortByLabel "instance" . | first }} on {{ or .Labels.node .Labels.instance }}. Cause: {{ .Labels.reason }}.{{ end }}
+              {{- else }}. Cause: no_tokens.{{ end }}
+            runbook: docs/runbook.md#mfudmfuunavailable
+
+        # Where a node has died and the job hangs, MfudStalled has named it already.
+        - alert: MfudDaemonDown
+          expr: |
+            count by (namespace, run) (instance_run:mfud_daemon:down)
+            unless on (namespace, run) run:mfud_ranks:count{state=~"lost|stalled"}
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Daemons that do not answer{{ with $labels.run }} for run {{ . }}{{ end }}: {{ $value }}
+              {{- with printf "instance_run:mfud_daemon:down{namespace=%q,run=%q}" $labels.namespace $labels.run | query }}
+              {{- with sortByLabel "instance" . | first }}, such as the one on {{ or .Labels.node .Labels.instance }}{{ end }}
+              {{- end }}.
+            runbook: docs/runbook.md#mfuddaemondown
+
+    # These read one daemon's series at a time. A fault of a device is one alert per device, since each needs a repair.
+    # What tends to hit all nodes at once is one alert per run or namespace.
+    - name: mfud.nodes.alerts
+      interval: 30s
+      rules:
+        # The power cap is left out: a well-fed GPU runs at it.
+        - alert: MfudDeviceThrottled
+          expr: |
+            max without (reason) (
+              avg_over_time(mfud_device_throttled{reason=~"sw_thermal|hw_thermal|hw_slowdown|power_brake"}[5m])
+            ) > 0.2
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              {{ $device := printf "namespace=%q,instance=%q,device=%q" $labels.namespace $labels.instance $labels.device -}}
+              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+              {{- range printf "mfud_rank_info{%s}" $device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
+              is throttled {{ humanizePercentage $value }} of the time. Cause:
+              {{- range printf "avg_over_time(mfud_device_throttled{%s,reason=~'.*thermal|hw_slowdown|power_brake'}[5m]) > 0.2" $device | query | sortByLabel "reason" }}
+              {{ .Labels.reason }}{{ end }}.
+            runbook: docs/runbook.md#mfuddevicethrottled
+
+        # A sidecar sees other tenants' GPUs too, so where ranks name their devices, only those count.
+        - alert: MfudDeviceMemoryNearlyFull
+          expr: |
+            max by (namespace, run) (
+              max by (namespace, instance, device) (mfud_device_memory_used_ratio > 0.95)
+              * on (namespace, instance, device) group_right () mfud_rank_info
+              or (mfud_device_memory_used_ratio > 0.95 unless on (namespace, instance) mfud_rank_info{device!=""})
+            )
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Device memory{{ with $labels.run }} of run {{ . }}{{ end }} is {{ humanizePercentage $value }} full
+              {{- $full := printf "(mfud_device_memory_used_ratio{namespace=%q} > 0.95)" $labels.namespace }}
+              {{- $ranks := printf "mfud_rank_info{namespace=%q,run=%q}" $labels.namespace $labels.run }}
+              {{- $own := print " and on (instance, device) " $ranks }}
+              {{- if not $labels.run }}{{ $own = " unless on (namespace, instance) mfud_rank_info{device!=''}" }}{{ end }}
+              {{- range print "topk(1, " $full $own ")" | query }}
+              on device {{ .Labels.device }} of {{ or .Labels.node .Labels.instance }}
+              {{- end }}.
+            runbook: docs/runbook.md#mfuddevicememorynearlyfull
+
+        # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
+        - alert: MfudXid
+          expr: increase(mfud_device_xid_events_total[15m]) > 0
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              {{ $device := printf "{namespace=%q,instance=%q,device=%q}" $labels.namespace $labels.instance $labels.device -}}
+              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+              {{- range print "last_over_time(mfud_rank_info" $device "[15m])" | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
+              has reported Xid
+              {{- range print "last_over_time(mfud_device_xid_errors_total" $device "[15m]) unless last_over_time(mfud_device_xid_errors_total" $device "[15m]) == mfud_device_xid_errors_total offset 15m" | query | sortByLabel "xid" }}
+              {{ .Labels.xid }}{{ end }}.
+            runbook: docs/runbook.md#mfudxid
+
+        - alert: MfudUncorrectedEcc
+          expr: |
+            sum without (kind) (increase(mfud_device_ecc_errors_total{kind="uncorrected"}[15m])) > 0
+            or sum without (kind, memory) (increase(mfud_neuron_ecc_errors_total{kind="uncorrected"}[15m])) > 0
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              {{ $device := printf "namespace=%q,instance=%q" $labels.namespace $labels.instance -}}
+              {{ with $labels.device }}{{ $device = printf "%s,device=%q" $device . }}Device {{ . }}{{ else }}Neuron chip {{ $labels.chip }}{{ end }}
+              on {{ or $labels.node $labels.instance }}
+              {{- range printf "group by (run) (last_over_time(mfud_rank_info{%s}[15m]))" $device | query }} (run {{ .Labels.run }}){{ end }}
+              has uncorrected ECC errors.
+            runbook: docs/runbook.md#mfuduncorrectedecc
+
+        - alert: MfudDeviceLost
+          expr: max_over_time(mfud_device_up[1m]) == 0
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+              {{- range printf "last_over_time(mfud_rank_info{namespace=%q,instance=%q,device=%q}[15m])" $labels.namespace $labels.instance $labels.device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
+              no longer answers.
+            runbook: docs/runbook.md#mfuddevicelost
+
+        - alert: MfudDiskNearlyFull
+          expr: min by (namespace, folder) (mfud_disk_free_bytes / mfud_disk_size_bytes) < 0.05
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              The disk of {{ $labels.folder }} has {{ humanizePercentage $value }} left
+              {{- range printf "bottomk(1, mfud_disk_free_bytes{namespace=%q,folder=%q} / mfud_disk_size_bytes)" $labels.namespace $labels.folder | query }}
+              on {{ or .Labels.node .Labels.instance }}
+              {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
+              {{- end }}.
+            runbook: docs/runbook.md#mfuddisknearlyfull
+
+        - alert: MfudSourceDown
+          expr: |
+            count by (namespace, source) (
+              mfud_source_up == 0
+              unless mfud_source_absent == 1
+              unless (mfud_source_up{source="nvml"} and on (namespace, instance) mfud_device_up == 0)
+            )
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Nodes that cannot read {{ $labels.source }}: {{ $value }}
+              {{- with printf "mfud_source_up{namespace=%q,source=%q} == 0 unless mfud_source_absent == 1" $labels.namespace $labels.source | query }}
+              {{- with sortByLabel "instance" . | first }}, such as {{ or .Labels.node .Labels.instance }}
+              {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
+              {{- end }}{{ end }}.
+            runbook: docs/runbook.md#mfudsourcedown
+
+        - alert: MfudSinkDown
+          expr: count by (namespace, sink) (mfud_sink_up == 0)
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: >-
+              Nodes that cannot export to {{ $labels.sink }}: {{ $value }}
+              {{- with printf "mfud_sink_up{namespace=%q,sink=%q} == 0" $labels.namespace $labels.sink | query }}
+              {{- with sortByLabel "instance" . | first }}, such as {{ or .Labels.node .Labels.instance }}
+              {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
+              {{- end }}{{ end }}.
+            runbook: docs/runbook.md#mfudsinkdown

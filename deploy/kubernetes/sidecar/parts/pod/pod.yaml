@@ -1,0 +1,51 @@
+# What ../inject copies into a workload. This Pod itself is never applied.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: mfud-sidecar
+  labels:
+    mfud-sidecar: enabled
+  annotations:
+    config.kubernetes.io/local-config: "true"
+spec:
+  initContainers:
+    # It has no probes: one at start-up would hold back the trainer, and one of readiness the pod's DNS name.
+    - name: mfud
+      image: mfud
+      restartPolicy: Always
+      args:
+        - serve
+        - --socket-mode=0666 # the trainer may have any uid, and only this pod sees the volume
+        - --install-client=/run/mfud/client
+        - --drain=20s # more than a scrape interval, less than the default grace period
+      env:
+        - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+        - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
+        - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+      envFrom:
+        - configMapRef: { name: mfud, optional: true }
+        - secretRef: { name: mfud, optional: true }
+      ports:
+        - { name: mfud, containerPort: 9638 }
+      # Equal, so that a Guaranteed pod stays one and keeps its pinned CPUs.
+      resources:
+        requests: { cpu: 100m, memory: 128Mi }
+        limits: { cpu: 100m, memory: 128Mi }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: { drop: [ALL] }
+        seccompProfile: { type: RuntimeDefault }
+      volumeMounts:
+        - { name: mfud, mountPath: /run/mfud }
+  containers:
+    - name: trainer
+      # The run is named after the workload, which each controller puts into a label of its own.
+      env:
+        - { name: job, valueFrom: { fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/job-name']" } } }
+        - { name: jobset, valueFrom: { fieldRef: { fieldPath: "metadata.labels['jobset.sigs.k8s.io/jobset-name']" } } }
+        - { name: pytorchjob, valueFrom: { fieldRef: { fieldPath: "metadata.labels['training.kubeflow.org/job-name']" } } }
+  volumes:
+    - { name: mfud, emptyDir: {} }
