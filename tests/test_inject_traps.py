@@ -42,6 +42,8 @@ def counts(run):
         "evaluation_with_gradients",
         "never_in_training_mode",
         "whole_model_checkpointed",
+        "whole_model_checkpointed_selectively",
+        "traced_halfway",
         "reentrant_checkpointing",
         "other_checkpointing",
         "lora",

@@ -99,5 +99,24 @@ def keep_eager(*functions: Callable[..., Any]) -> None:
 
 
 def aside(procedure: Function) -> Function:
-    """`procedure`, made safe to call from a hook: it raises nothing, and neither it nor what it calls is compiled."""
-    return cast(Function, sys.modules["torch"].compiler.disable(guarded(procedure)))
+    """`procedure`, made safe to call from a hook: it raises nothing, and nothing of it is compiled or traced."""
+    return cast(Function, sys.modules["torch"].compiler.disable(guarded(_outside_dispatch_modes(procedure))))
+
+
+def _outside_dispatch_modes(procedure: Callable[..., None]) -> Callable[..., None]:
+    """Selective checkpointing would record the operators that count a batch, and miss them when it recomputes.
+
+    A call under a tracer, or on fake tensors, is no training, and is passed over.
+    """
+    torch = sys.modules["torch"]
+
+    @functools.wraps(procedure)
+    def unseen(*args: Any) -> None:
+        if not torch._C._len_torch_dispatch_stack():
+            return procedure(*args)
+        keys = torch._C._TorchDispatchModeKey
+        if all(torch._C._get_dispatch_mode(key) is None for key in (keys.PROXY, keys.FAKE)):
+            with torch.utils._python_dispatch._disable_current_modes():
+                procedure(*args)
+
+    return unseen

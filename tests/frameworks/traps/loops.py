@@ -1,12 +1,14 @@
 """Hand-written loops."""
 
 import copy
+import functools
 import io
 import os
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 from frameworks import parts
 from frameworks.traps import (
@@ -91,6 +93,28 @@ def never_in_training_mode():
 def whole_model_checkpointed():
     model = Tiny()
     train(model, lambda: checkpoint(model, IDS, use_reentrant=False))
+
+
+class Masked(Tiny):
+    def forward(self, input_ids, attention_mask):
+        return super().forward(input_ids * attention_mask)
+
+
+@trap
+def whole_model_checkpointed_selectively():
+    model, mask = Masked(), torch.ones_like(IDS)
+    contexts = functools.partial(create_selective_checkpoint_contexts, lambda *_, **__: CheckpointPolicy.MUST_SAVE)
+    train(model, lambda: checkpoint(model, IDS, mask, use_reentrant=False, context_fn=contexts))
+
+
+@trap
+def traced_halfway():
+    model, mask = Masked(), torch.ones_like(IDS)
+    optimizers, graphs = [torch.optim.SGD(model.parameters(), lr=0.01)], []
+    for _ in range(2):
+        graphs.append(make_fx(model)(IDS, mask).code)
+        train(model, lambda: model(IDS, mask), optimizers, steps=STEPS // 2)
+    assert graphs[0] == graphs[1]
 
 
 @trap
