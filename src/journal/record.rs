@@ -34,6 +34,7 @@ pub enum Record<'a> {
         #[serde(flatten)]
         seat: Box<Seat>,
     },
+    #[serde(skip_serializing)]
     Step(Step<'a>),
     Bye {
         time: f64,
@@ -102,7 +103,7 @@ pub struct Seat {
     pub report: Option<Report>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Deserialize)]
 pub struct Step<'a> {
     pub time: f64,
     pub connection: ConnectionId,
@@ -143,8 +144,10 @@ pub struct Device {
 
 impl Record<'_> {
     pub fn write_line(&self, to: &mut Vec<u8>) {
-        // Memory takes every write, and every key of a map is a string.
-        _ = serde_json::to_writer(&mut *to, self);
+        match self {
+            Record::Step(step) => step.write(to),
+            _ => write_after(to, "", self),
+        }
         to.push(b'\n');
     }
 
@@ -155,6 +158,50 @@ impl Record<'_> {
         }
         serde_json::from_str(line)
     }
+}
+
+impl Step<'_> {
+    /// Nearly every line is a report, and a derived writer spends most of its time on escaping these keys.
+    fn write(&self, to: &mut Vec<u8>) {
+        let Report { step, t, tokens, slots, length_squares, decoder_tokens, flops, data_wait, forward, .. } =
+            *self.report;
+        write_after(to, r#"{"type":"step","time":"#, &self.time);
+        write_after(to, r#","connection":"#, &self.connection);
+        write_after(to, r#","report":{"step":"#, &step);
+        write_after(to, r#","t":"#, &t);
+        write_total(to, r#","tokens":"#, tokens);
+        write_total(to, r#","slots":"#, slots);
+        write_total(to, r#","length_squares":"#, length_squares);
+        write_total(to, r#","decoder_tokens":"#, decoder_tokens);
+        write_total(to, r#","flops":"#, flops);
+        write_total(to, r#","data_wait":"#, data_wait);
+        write_total(to, r#","forward":"#, forward);
+        if !self.report.parts.is_empty() {
+            write_after(to, r#","parts":"#, &self.report.parts);
+        }
+        if !self.report.paused.is_empty() {
+            write_after(to, r#","paused":"#, &self.report.paused);
+        }
+        if let Some(pause) = &self.report.pause {
+            write_after(to, r#","pause":"#, pause);
+        }
+        to.extend_from_slice(b"}}");
+    }
+}
+
+/// Whole numbers are quicker to write, and to read, as integers.
+fn write_total(to: &mut Vec<u8>, key: &str, total: Option<f64>) {
+    match total {
+        Some(total) if total == total as u64 as f64 => write_after(to, key, &(total as u64)),
+        Some(total) => write_after(to, key, &total),
+        None => {}
+    }
+}
+
+fn write_after(to: &mut Vec<u8>, text: &str, value: &impl Serialize) {
+    to.extend_from_slice(text.as_bytes());
+    // Memory takes every write, and every key of a map is a string.
+    _ = serde_json::to_writer(to, value);
 }
 
 /// A config file must not have unknown keys, but the journal of a later release may.

@@ -1,11 +1,13 @@
+use std::borrow::Cow;
+
 use serde_json::json;
 
 use super::configs::{Configs, without_secrets};
-use super::record::{Header, Record, VERSION};
+use super::record::{Header, Record, Step, VERSION};
 use super::recorder::{Piece, Recorder};
 use super::{Audience, Origin, Overrides, Replay, parse_size};
 use crate::ledger::{Input, Ledger, RunView};
-use crate::protocol::{self, Hello};
+use crate::protocol::{self, Counts, Hello, Report};
 
 /// The run `r` as each ledger of a replay left it.
 impl Audience for Vec<RunView> {
@@ -118,4 +120,29 @@ fn sizes_are_decimal_or_binary() {
     let sizes = ["100000", "500MB", "1.5 G", "2GiB", "1mi"].map(|text| parse_size(text).unwrap());
     assert_eq!(sizes, [100_000, 500_000_000, 1_500_000_000, 2 << 30, 1 << 20]);
     assert!(["", "0", "99kB", "-1GB", "GB", "1 XB", "nan"].iter().all(|text| parse_size(text).is_err()));
+}
+
+#[test]
+fn every_field_of_a_report_is_read_back_as_it_was() {
+    // Without `..Default::default()`, so that a new field must come here, and so into `Step::write`.
+    let full = Report {
+        step: 1 << 53,
+        t: 0.1 + 0.2,
+        tokens: Some(8000.0),
+        slots: Some(2_f64.powi(63) + 2048.0),
+        length_squares: Some(2_f64.powi(64)),
+        decoder_tokens: Some(0.0),
+        parts: [("\"frozen\"".into(), Counts { tokens: Some(7.0), ..Counts::default() })].into(),
+        flops: Some(1e30),
+        data_wait: Some(1e-9),
+        forward: Some(2.5),
+        paused: [("eval\n".into(), 3.0)].into(),
+        pause: Some("a\\b".into()),
+    };
+    for report in [full, Report::default()] {
+        let mut line = Vec::new();
+        Record::Step(Step { time: 1.8e9 + 1e-6, connection: 3, report: Cow::Borrowed(&report) }).write_line(&mut line);
+        let Ok(Record::Step(read)) = Record::parse(str::from_utf8(&line).unwrap()) else { panic!("{line:?}") };
+        assert_eq!((read.time, read.connection, &*read.report), (1.8e9 + 1e-6, 3, &report));
+    }
 }
