@@ -1,6 +1,5 @@
 //! One rank's account, which lasts through its attempts and connections.
 
-use std::collections::BTreeSet;
 use std::mem;
 
 use serde::Serialize;
@@ -171,8 +170,8 @@ impl Rank {
         Some(peak.flops * f64::from(self.hello.device.count))
     }
 
-    /// Books a report, or changes nothing. Returns the rank's window if the report closes one.
-    pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<RankWindow>, Rejection> {
+    /// Books a report, or changes nothing. Returns the boundary of the window that is to be closed, if there is one.
+    pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<u64>, Rejection> {
         self.check(report)?;
         let span = self.attempt.totals.as_ref().map(|totals| totals.span_to(report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
@@ -193,8 +192,7 @@ impl Rank {
         self.attempt.pause.clone_from(&report.pause);
         self.attempt.rhythm.heard = now;
         self.attempt.meter.set_training(now, self.is_training());
-        let closes = report.step / self.hello.log_every > from / self.hello.log_every;
-        Ok(closes.then(|| self.close_window(now, report.step - report.step % self.hello.log_every)).flatten())
+        Ok(Some(report.step - report.step % self.hello.log_every).filter(|&boundary| boundary > from))
     }
 
     /// The unfinished window that `bye` closes.
@@ -218,8 +216,9 @@ impl Rank {
             return Err(Fault::OutOfRange.because(format!("`parts` holds `{name}`, which the hello did not name")));
         }
         let known = &self.counters.tally.seconds.pauses;
-        let new: BTreeSet<_> = report.paused.keys().chain(&report.pause).filter(|n| !known.contains_key(*n)).collect();
-        if known.len() + new.len() > limits::PAUSE_NAMES {
+        let beginning = report.pause.iter().filter(|name| !report.paused.contains_key(*name));
+        let new = report.paused.keys().chain(beginning).filter(|name| !known.contains_key(*name));
+        if known.len() + new.count() > limits::PAUSE_NAMES {
             let message = format!("`paused` and `pause` may use at most {} pause names", limits::PAUSE_NAMES);
             return Err(Fault::Limit.because(message));
         }
@@ -233,7 +232,7 @@ impl Rank {
         let redone = span.steps.min(self.counters.highest_step.saturating_sub(from));
         self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
 
-        let pauses = mem::take(&mut span.pauses).into_iter().collect();
+        let pauses = mem::take(&mut span.pauses);
         let (train, warmup) = if warming_up { (0.0, span.train) } else { (span.train, 0.0) };
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
         let mut tally = Tally { seconds, data_wait: span.data_wait, forward: span.forward, ..Tally::default() };
@@ -304,7 +303,7 @@ impl Rank {
         }
     }
 
-    fn close_window(&mut self, now: f64, boundary: u64) -> Option<RankWindow> {
+    pub fn close_window(&mut self, now: f64, boundary: u64) -> Option<RankWindow> {
         let tally = mem::take(&mut self.attempt.open_window);
         let readings = self.attempt.meter.close_window(now);
         let on_matrix_units = self.hello.precision.parse().ok() != Some(Precision::Fp32);

@@ -18,7 +18,8 @@ pub type Events = VecDeque<Event>;
 #[derive(Debug)]
 pub struct Run {
     pub name: Arc<str>,
-    pub ranks: BTreeMap<u32, Rank>,
+    /// Boxed, since a map's node has room for eleven values however few it holds.
+    pub ranks: BTreeMap<u32, Box<Rank>>,
     pub world_size: u32,
     /// When the last rank left, while none is connected.
     pub ended: Option<f64>,
@@ -70,11 +71,11 @@ impl Run {
         if let Some(earlier) = earlier {
             let notice = format!("a newer connection took over `rank` {} of run `{}`", hello.rank, self.name);
             dismissed.extend(earlier.connection().map(|older| (older, Fault::TakenOver.because(notice))));
-            rank.succeed(now, earlier);
+            rank.succeed(now, *earlier);
         }
         self.windows.expect(hello.rank, rank.step().unwrap_or(0));
         self.started.insert(hello.rank);
-        self.ranks.insert(hello.rank, rank);
+        self.ranks.insert(hello.rank, Box::new(rank));
         self.ended = None;
         dismissed
     }
@@ -82,9 +83,12 @@ impl Run {
     pub fn report(&mut self, now: f64, number: u32, report: &Report) -> Result<(), Rejection> {
         let Some(rank) = self.ranks.get_mut(&number) else { return Ok(()) };
         let from = rank.step().unwrap_or(0);
-        let window = rank.report(now, report)?;
+        let boundary = rank.report(now, report)?;
         self.windows.pass(number, from, report.step);
-        self.gather(window);
+        if let Some(boundary) = boundary {
+            let window = rank.close_window(now, boundary);
+            self.gather(window);
+        }
         Ok(())
     }
 
@@ -119,7 +123,7 @@ impl Run {
     }
 
     pub fn current_ranks(&self) -> impl Iterator<Item = &Rank> {
-        self.ranks.values().filter(|rank| rank.link != Link::Gone(RankState::Retired))
+        self.ranks.values().map(Box::as_ref).filter(|rank| rank.link != Link::Gone(RankState::Retired))
     }
 
     /// Why there is no MFU: what keeps each rank out, or else that no window has closed yet.

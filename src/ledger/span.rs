@@ -26,7 +26,7 @@ pub struct Span {
     pub steps: u64,
     /// Seconds outside pauses.
     pub train: f64,
-    pub pauses: Vec<(String, f64)>,
+    pub pauses: BTreeMap<String, f64>,
     pub batch: Batch,
     /// The parts that have totals of their own. The others were fed `batch`.
     pub parts: BTreeMap<String, Batch>,
@@ -59,19 +59,20 @@ impl Totals {
             return Err(backwards("step", self.step, report.step));
         }
         let seconds = growth("t", Some(self.t), Some(report.t))?.unwrap_or(0.0);
-        let mut pauses = Vec::new();
+        let mut pauses = BTreeMap::new();
         for (name, &total) in &report.paused {
             let grown = growth(format_args!("paused.{name}"), self.paused.get(name).copied(), Some(total))?;
             pauses.extend(grown.filter(|&grown| grown > 0.0).map(|grown| (name.clone(), grown)));
         }
-        let paused: f64 = pauses.iter().map(|(_, seconds)| seconds).sum();
+        let paused: f64 = pauses.values().sum();
         if paused > seconds + ROUNDING_SECONDS {
             return Err(Fault::OutOfRange.because(format!("`paused` grew by {paused} s while `t` grew by {seconds} s")));
         }
         // A total that appears late also covers earlier spans, which were counted without it.
         let late = self.has_tokens();
         let flops = growth("flops", self.flops, report.flops)?.filter(|_| self.has_flops() || !late);
-        let mut parts: BTreeMap<_, _> = self.parts.keys().map(|name| (name.clone(), Batch::default())).collect();
+        let mut parts = BTreeMap::new();
+        parts.extend(self.parts.keys().map(|name| (name.clone(), Batch::default())));
         for (name, counts) in &report.parts {
             let before = self.parts.get(name);
             let batch = Batch::between(format_args!("parts.{name}."), before.unwrap_or(&Counts::default()), counts)?;
@@ -124,20 +125,18 @@ impl Span {
 
 impl Batch {
     fn between(prefix: impl Display, before: &Counts, after: &Counts) -> Result<Batch, Rejection> {
-        let mut grown = [None; 4];
-        for (i, ((field, before), (_, after))) in before.named().into_iter().zip(after.named()).enumerate() {
-            grown[i] = growth(format_args!("{prefix}{field}"), before, after)?;
-        }
-        let [tokens, slots, length_squares, decoder_tokens] = grown;
-        let tokens = tokens.unwrap_or(0.0);
+        let tokens = growth(format_args!("{prefix}tokens"), before.tokens, after.tokens)?.unwrap_or(0.0);
+        let slots = growth(format_args!("{prefix}slots"), before.slots, after.slots)?;
+        let squares = growth(format_args!("{prefix}length_squares"), before.length_squares, after.length_squares)?;
+        let decoded = growth(format_args!("{prefix}decoder_tokens"), before.decoder_tokens, after.decoder_tokens)?;
         let kept_from_the_start = |total: Option<f64>| total > Some(0.0) || before.tokens <= Some(0.0);
         // A token takes a slot and adds at least 1 to the squares, so less growth means that batches were left out.
         let whole = |grown: &f64| *grown >= tokens;
         Ok(Batch {
             tokens,
             slots: slots.filter(|_| kept_from_the_start(before.slots)).filter(whole),
-            length_squares: length_squares.filter(|_| kept_from_the_start(before.length_squares)).filter(whole),
-            decoder_tokens: decoder_tokens.filter(|&grown| grown > 0.0 && kept_from_the_start(before.decoder_tokens)),
+            length_squares: squares.filter(|_| kept_from_the_start(before.length_squares)).filter(whole),
+            decoder_tokens: decoded.filter(|&grown| grown > 0.0 && kept_from_the_start(before.decoder_tokens)),
         })
     }
 
@@ -161,6 +160,7 @@ fn growth(field: impl Display, before: Option<f64>, after: Option<f64>) -> Resul
     if after < before { Err(backwards(field, before, after)) } else { Ok(Some(after - before)) }
 }
 
+#[cold]
 fn backwards<T: Display>(field: impl Display, before: T, after: T) -> Rejection {
     Fault::Backwards.because(format!(
         "`{field}` ran backwards, from {before} to {after}: send running totals, and a new `attempt` after a restart"

@@ -117,7 +117,7 @@ pub struct Occupancy(BTreeMap<DeviceId, usize>);
 impl Occupancy {
     pub fn of<'a>(runs: impl Iterator<Item = &'a Run>) -> Occupancy {
         let mut users = BTreeMap::new();
-        for id in runs.flat_map(|run| run.ranks.values()).flat_map(devices_in_use) {
+        for id in runs.flat_map(|run| run.ranks.values()).flat_map(|rank| devices_in_use(rank)) {
             *users.entry(id).or_default() += 1;
         }
         Occupancy(users)

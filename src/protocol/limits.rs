@@ -1,6 +1,6 @@
 //! The protocol's limits, and the checks that name them.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::ops::RangeInclusive;
 
 use super::{Fault, Rejection};
@@ -32,16 +32,19 @@ pub(super) fn check_label(field: &str, label: &str) -> Result<(), Rejection> {
     }
 }
 
-pub(super) fn check_range<T: PartialOrd + std::fmt::Debug>(
+pub(super) fn check_range<T: PartialOrd + Debug>(
     field: impl Display,
     value: impl Into<Option<T>>,
     range: RangeInclusive<T>,
 ) -> Result<(), Rejection> {
     match value.into() {
-        Some(value) if !range.contains(&value) => {
-            let (low, high) = range.into_inner();
-            Err(Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}")))
-        }
+        Some(value) if !range.contains(&value) => Err(out_of_range(field, value, range)),
         _ => Ok(()),
     }
+}
+
+#[cold]
+fn out_of_range<T: Debug>(field: impl Display, value: T, range: RangeInclusive<T>) -> Rejection {
+    let (low, high) = range.into_inner();
+    Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}"))
 }
