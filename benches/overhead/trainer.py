@@ -12,6 +12,7 @@ from torch import nn
 
 VOCABULARY, WIDTH, MICRO_BATCH_SIZE, SEQ_LEN = 512, 128, 3, 64
 
+torch.set_num_threads(1)
 torch.manual_seed(0)
 layers = (nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True) for _ in range(2))
 model = nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), *layers, nn.Linear(WIDTH, VOCABULARY))
