@@ -10,7 +10,7 @@ use crate::daemon::Status;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The text is made anew from each status, so a series that has ended is simply absent.
-pub fn render(status: &Status) -> Result<String, fmt::Error> {
+pub fn render(status: &Status) -> Result<Vec<u8>, fmt::Error> {
     let mut text = String::new();
     for metric in catalog::metrics() {
         let (start, mut outcome) = (text.len(), Ok(()));
@@ -23,7 +23,7 @@ pub fn render(status: &Status) -> Result<String, fmt::Error> {
         });
         outcome?;
     }
-    Ok(text)
+    Ok(text.into_bytes())
 }
 
 fn push_heading(text: &mut String, metric: &Metric) {
