@@ -103,38 +103,41 @@ def idle(folder, scaled):
 
 
 def growth(folder, scaled):
-    with contextlib.ExitStack() as stack:
-        daemon = load.serve(stack, "--journal", folder / "reports", "--journal-size", "64MB")
-        job = stack.enter_context(contextlib.closing(load.Job(daemon.socket, 8))).hello()
-
-        def send_reports(count):
-            while job.steps * len(job.ranks) < count:
-                job.send(1000, per_write=50)
-                job.settle()
-            job.check_booked_by(daemon)
-
-        yield growth_row(daemon, "reports", scaled(10_000_000), send_reports)
-
-        daemon, names = load.serve(stack, "--journal", folder / "runs", "--journal-size", "64MB"), []
-
-        def pass_runs(count):
-            while len(names) < count:
-                names.append(f"sweep-{len(names)}")
-                with contextlib.closing(load.Job(daemon.socket, 2)) as passing:
-                    passing.hello(names[-1]).send(31, per_write=31)
-                    passing.settle()
-            daemon.until("mfud_tokens_total", 30 * load.TOKENS_PER_STEP, run=names[-1])
-
-        yield growth_row(daemon, "runs that come and go", scaled(10_000), pass_runs)
+    journal = ["--journal-size", "64MB", "--journal"]
+    yield growth_row("reports", scaled(10_000_000), reports)
+    yield growth_row("reports, journal on", scaled(10_000_000), reports, *journal, folder / "reports")
+    yield growth_row("runs that come and go, journal on", scaled(10_000), runs, *journal, folder / "runs")
 
 
-def growth_row(daemon, things, count, go_on_to):
+def growth_row(things, count, feed, *flags):
     """Compares the daemon's memory after `count` things with that after a tenth of them."""
     sizes = []
-    for reached in (count // 10, count):
-        go_on_to(reached)
-        time.sleep(1)  # the journal writes what it has queued
-        sizes.append(meter.mebibytes(daemon.process))
+    with contextlib.ExitStack() as stack:
+        daemon = load.serve(stack, *flags)
+        for _ in feed(daemon, (count // 10, count)):
+            time.sleep(1)  # the journal writes what it has queued
+            sizes.append(meter.mebibytes(daemon.process))
     early, late = sizes
     what, beside = f"Resident memory after {count:,} {things}", f"after {count // 10:,}: {early:.1f} MiB"
     return table.row(what, f"{late:.1f} MiB", beside, late / early, at_most=1.1)
+
+
+def reports(daemon, marks):
+    """Sends reports, and yields as their number reaches each mark."""
+    with contextlib.closing(load.Job(daemon.socket, 8).hello()) as job:
+        for mark in marks:
+            while job.steps * len(job.ranks) < mark:
+                job.send(1000, per_write=50)
+                job.settle()
+            job.check_booked_by(daemon)
+            yield
+
+
+def runs(daemon, marks):
+    for number in range(1, max(marks) + 1):
+        with contextlib.closing(load.Job(daemon.socket, 2)) as job:
+            job.hello(f"sweep-{number}").send(31, per_write=31)
+            job.settle()
+        if number in marks:
+            daemon.until("mfud_tokens_total", 30 * load.TOKENS_PER_STEP, run=f"sweep-{number}")
+            yield

@@ -1,0 +1,23 @@
+"""The benchmark's harness, at a sliver of its work. Nothing here is about speed."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.process import BINARY, ROOT
+
+
+@pytest.mark.heavy
+def test_the_benchmark_prints_a_ratio_in_every_row():
+    subprocess.run(["cargo", "build", "--locked", "--example", "bare_reader"], cwd=ROOT, check=True)
+    reader = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/bare_reader"
+    env = {"PYTHONPATH": "benches:tests:python", "MFUD_TEST_BINARY": str(BINARY), "MFUD_TEST_BARE_READER": str(reader)}
+    # The parts that are left out spend their time importing PyTorch.
+    command = [sys.executable, "-m", "overhead", "--scale", "0.01", "ingest", "scrape", "idle", "ranks", "growth"]
+    done = subprocess.run(command, cwd=ROOT, env={**os.environ, **env}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")][1:]
+    assert len(rows) == 12
+    assert all(float(row[3].rstrip("x%").replace(",", "")) > 0 for row in rows), done.stdout
