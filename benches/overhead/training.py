@@ -16,7 +16,7 @@ from pathlib import Path
 from overhead import table
 from support.process import BINARY, mfud
 
-PAIRS, TURNS = 10, 20
+PAIRS, TURNS = 10, 16
 # A turn holds one report, so that a median over turns leaves none of the tracker's work out.
 STEPS_A_TURN, WARMUP_STEPS = 10, 20
 # The 97.5% point of Student's t, for 2 pairs and more.
