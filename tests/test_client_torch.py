@@ -74,6 +74,17 @@ def test_random_packings_give_their_documents_lengths(recorder, array, form):
     assert recorder.totals(*batches) == expected
 
 
+@arrays
+@pytest.mark.parametrize(
+    ("mask", "lengths"),
+    [([[0, 1, 1, 2, 2, 2], [1, 2, 3, 3, 0, 0]], [2, 3, 1, 1, 2]), ([[1, 0, 1, 1, 0]], [3]), ([[1], [0]], [1])],
+    ids=["numbered", "with a hole", "one wide"],
+)
+def test_a_mask_may_number_its_packed_documents(recorder, array, mask, lengths):
+    totals = recorder.totals({"input_ids": array(mask), "attention_mask": array(mask)})
+    assert (totals["tokens"], totals["length_squares"]) == (sum(lengths), sum(n * n for n in lengths))
+
+
 @pytest.mark.parametrize("boundaries", [False, True])
 def test_the_packs_of_transformers_own_collator_are_read(recorder, boundaries):
     collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=boundaries)

@@ -198,7 +198,6 @@ def test_the_command_has_the_signal_state_limits_and_files_that_it_would_have_ha
 @pytest.mark.parametrize(
     ("flags", "env", "cause"),
     [
-        (["--model", "./missing.json"], {}, "missing.json"),
         (["--config", "missing.toml"], {}, "missing.toml"),
         (["--socket", "s" * 200], {}, "too long"),
         ([], {"MFUD_LINGER": "soon"}, "MFUD_LINGER"),

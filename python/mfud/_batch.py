@@ -132,9 +132,16 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
     elif real is None:
         counts["length_squares"] = slots * width * shards
     elif shards == 1:
-        lengths = real.sum(-1)
-        counts["length_squares"] = (lengths * lengths).sum()
+        counts["length_squares"] = 2 * _sum_of_masked_depths(mask.reshape(-1, width), real) + counts["tokens"]
     return counts
+
+
+def _sum_of_masked_depths(mask: Any, real: Any) -> Any:
+    """As `_sum_of_depths`, from a mask. Some collators number a row's packed documents in it: 1, 1, 2, 2, 2, 0."""
+    document = _running_maximum(_wide(mask))
+    before = real[:, :-1].cumsum(-1)
+    in_earlier_documents = _running_maximum(before * (document[:, 1:] > document[:, :-1]))
+    return ((before - in_earlier_documents) * real[:, 1:]).sum()
 
 
 def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt}
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use nix::unistd::getuid;
+use nix::unistd::geteuid;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::protocol::limits;
@@ -21,7 +21,7 @@ pub fn default_socket_path() -> PathBuf {
 }
 
 fn private_folder() -> PathBuf {
-    format!("/tmp/mfud-{}", getuid()).into()
+    format!("/tmp/mfud-{}", geteuid()).into()
 }
 
 pub struct Socket {
@@ -103,7 +103,7 @@ fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
     // Anyone can make a folder of this name in /tmp, and could then stand between ranks and daemon.
     DirBuilder::new().recursive(true).mode(0o700).create(folder).context("cannot make its folder")?;
     let found = fs::symlink_metadata(folder)?;
-    let private = found.is_dir() && found.uid() == getuid().as_raw() && found.mode() & 0o022 == 0;
+    let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
     ensure!(private, "{} is not this user's alone; remove it, or give another --socket", folder.display());
     Ok(())
 }
