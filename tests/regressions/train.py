@@ -1,4 +1,4 @@
-"""Real DDP training on two CPU ranks. Each run is healthy at first, and then suffers the fault that it is named after."""
+"""Real DDP training on two CPU ranks. Each run is healthy at first, and then has the fault it is named after."""
 
 import time
 
