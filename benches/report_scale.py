@@ -5,6 +5,8 @@
 A real daemon writes each journal. Every report's tokens are checked against what was sent.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -20,7 +22,7 @@ TOKENS_PER_STEP = 8000
 LAYOUTS = [(8, 10), (1, 1)]
 
 
-def usage_of(process):
+def usage_of(process: subprocess.Popen[bytes]) -> tuple[float, float]:
     """CPU seconds and peak MiB of a process, once it has ended."""
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -28,7 +30,7 @@ def usage_of(process):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def connect(path):
+def connect(path: Path) -> socket.socket:
     deadline = time.monotonic() + 30
     while True:
         link = socket.socket(socket.AF_UNIX)
@@ -39,15 +41,16 @@ def connect(path):
         time.sleep(0.02)
 
 
-def report_line(step):
+def report_line(step: int) -> str:
     tokens = TOKENS_PER_STEP * step
     totals = f'"tokens":{tokens},"slots":{8192 * step},"length_squares":{4096 * tokens},"data_wait":{step * 0.0123}'
     return f'{{"type":"step","step":{step},"t":{step * 1.2345},{totals},"forward":{step * 0.3456}}}\n'
 
 
-def record(binary, folder, ranks, log_every, steps, *flags):
+def record(binary: str, folder: Path, ranks: int, log_every: int, steps: int, *flags: str | Path) -> float:
     """Feeds a daemon, and returns its CPU seconds."""
     path = folder / "socket"
+    command: list[str | Path]
     command = [binary, "serve", "--socket", path, "--listen", "127.0.0.1:0", "--log-level", "warn", *flags]
     daemon = subprocess.Popen(command)
     try:
@@ -71,7 +74,7 @@ def record(binary, folder, ranks, log_every, steps, *flags):
     return usage_of(daemon)[0]
 
 
-def measure(binary, ranks, log_every, reports):
+def measure(binary: str, ranks: int, log_every: int, reports: int) -> list[int | str]:
     with tempfile.TemporaryDirectory(prefix="mfud-") as name:
         folder, steps = Path(name), reports // ranks
         journal, answer = folder / "journal", folder / "answer.json"
@@ -87,7 +90,7 @@ def measure(binary, ranks, log_every, reports):
     return [ranks, log_every, f"{reports:,}", f"{megabytes:.0f}", f"{seconds:.2f}", f"{mebibytes:.0f}", *rates]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary")
     parser.add_argument("--reports", type=int, default=1_000_000, help="the largest journal; a quarter and half too")

@@ -1,5 +1,7 @@
 """Measures mfud beside its peers. The table goes to standard output, and progress to standard error."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import resource
@@ -8,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NoReturn
 
 from overhead import client, footprint, ingest, table, training
 
@@ -23,11 +26,11 @@ PARTS = {
 MOST_SECONDS_A_PART = 900
 
 
-def give_up(*_):
+def give_up(*_: object) -> NoReturn:
     raise RuntimeError(f"this part has taken {MOST_SECONDS_A_PART} s")
 
 
-def prepare():
+def prepare() -> None:
     # No destination, key or rank of the shell's may reach what is measured.
     for name in list(os.environ):
         if name.startswith(("MFUD_", "OTEL_", "WANDB_", "SLURM_")) and not name.startswith("MFUD_TEST_"):
@@ -38,7 +41,7 @@ def prepare():
     signal.signal(signal.SIGALRM, give_up)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the amount of work; default: 1")

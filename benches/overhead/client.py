@@ -1,11 +1,17 @@
 """What a step costs the trainer's process: the tracker, and what people call in its place."""
 
+# The harness of the tests has no types.
+# mypy: disable-error-code="import-not-found"
+from __future__ import annotations
+
 import contextlib
 import functools
 import itertools
 import json
 import os
 import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from unittest import mock
 
 import prometheus_client
@@ -20,8 +26,10 @@ BURSTS, STEPS_A_BURST = 101, 2000
 ROUNDS, STEPS_A_ROUND, STEP_SECONDS = 5, 100, 0.02
 PEERS = {"gauges": "five `Gauge.set`", "lightning": "Lightning's `Throughput.update`", "wandb": "offline `wandb.log`"}
 
+Step = Callable[[], object]
 
-def measure(folder, scaled):
+
+def measure(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         daemon = load.serve(stack, "--journal", folder / "journal")
         tracker = mfud.Tracker("llama-3.1-8b", seq_len=TOKENS, device="h100-sxm", socket=daemon.socket)
@@ -32,6 +40,7 @@ def measure(folder, scaled):
         check_every_report_arrived(folder / "journal")
         # Last and alone, since its threads would be counted against the others.
         wandb_costs = costs({"wandb": wandb_step(stack, folder)}, scaled(3), 1)
+    target: float | None
     for pace, cost, wandb_cost, target in zip(("in bursts", "20 ms apart"), (bursts, paced), wandb_costs, (0.5, 1)):
         cost |= wandb_cost
         what = f"Client, CPU per step, {pace}"
@@ -41,10 +50,11 @@ def measure(folder, scaled):
             what, target = "", None
 
 
-def costs(steps, bursts, rounds):
+def costs(steps: Mapping[str, Step], bursts: int, rounds: int) -> tuple[dict[str, float], dict[str, float]]:
     """CPU seconds per step in bursts and at a pace, less those of a step that does nothing."""
 
-    def by(trial, turns):
+    def by(trial: Callable[[Step], float], turns: int) -> dict[str, float]:
+        trials: dict[str, meter.Trial]
         trials = {name: functools.partial(trial, step) for name, step in {**steps, "nothing": lambda: None}.items()}
         seconds = meter.medians(trials, turns)
         return {name: seconds[name] - seconds["nothing"] for name in steps}
@@ -52,7 +62,7 @@ def costs(steps, bursts, rounds):
     return by(burst, bursts), by(at_a_pace, rounds)
 
 
-def burst(step):
+def burst(step: Step) -> float:
     began = time.process_time()
     for _ in range(STEPS_A_BURST):
         step()
@@ -61,7 +71,7 @@ def burst(step):
     return seconds / STEPS_A_BURST
 
 
-def at_a_pace(step):
+def at_a_pace(step: Step) -> float:
     """Counts this thread inside each step, where the sleep does not blur it, and other threads all the time."""
     seconds = time.thread_time() - time.process_time()
     for _ in range(STEPS_A_ROUND):
@@ -72,18 +82,18 @@ def at_a_pace(step):
     return (seconds + time.process_time() - time.thread_time()) / STEPS_A_ROUND
 
 
-def tracker_step(tracker):
-    def step():
+def tracker_step(tracker: mfud.Tracker) -> Step:
+    def step() -> None:
         tracker.add(tokens=TOKENS)
         tracker.step()
 
     return step
 
 
-def gauges_step():
+def gauges_step() -> Step:
     a, b, c, d, e = (prometheus_client.Gauge(name, "", registry=None) for name in "abcde")
 
-    def step():
+    def step() -> None:
         a.set(1.0)
         b.set(2.0)
         c.set(3.0)
@@ -93,19 +103,19 @@ def gauges_step():
     return step
 
 
-def lightning_step():
+def lightning_step() -> Step:
     from lightning.fabric.utilities.throughput import Throughput  # takes seconds, which other parts need not spend
 
     throughput, numbers = Throughput(available_flops=989e12), itertools.count(1)
 
-    def step():
+    def step() -> None:
         done = next(numbers)
         throughput.update(time=time.monotonic(), batches=done, samples=done, lengths=done * TOKENS, flops=10**14)
 
     return step
 
 
-def wandb_step(stack, folder):
+def wandb_step(stack: contextlib.ExitStack, folder: Path) -> Step:
     stack.enter_context(mock.patch.dict(os.environ, stack.enter_context(WandbServer()).env(folder)))
     import wandb  # reads its variables as it is imported
 
@@ -114,7 +124,7 @@ def wandb_step(stack, folder):
     return lambda: run.log({"a": 1.0, "b": 2.0, "c": 3.0, "d": 4.0, "e": 5.0})
 
 
-def check_every_report_arrived(journal):
+def check_every_report_arrived(journal: Path) -> None:
     records = (json.loads(line) for path in journal.iterdir() for line in path.read_bytes().splitlines())
     steps = {record["report"]["step"] for record in records if record["type"] == "step"}
     assert max(steps) > STEPS_A_BURST

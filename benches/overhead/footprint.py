@@ -1,10 +1,17 @@
 """The daemon's memory, and its CPU time for scrapes and at a usual load."""
 
+# The harness of the tests has no types.
+# mypy: disable-error-code="import-not-found"
+from __future__ import annotations
+
 import contextlib
+import subprocess
 import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from overhead import load, meter, table
-from support.daemon import Scrape
+from support.daemon import Daemon, Scrape
 from support.hardware import Nvml
 from support.otlp import Receiver
 from support.process import eventually
@@ -18,8 +25,16 @@ SCRAPE_SECONDS, IDLE_SCRAPES = 15, 3
 class Node:
     """A daemon with eight ranks, and as many GPUs of the NVML double as asked for."""
 
-    def __init__(self, stack, folder, gpus, every_sink=False, otlp_milliseconds=60_000):
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        folder: Path,
+        gpus: int,
+        every_sink: bool = False,
+        otlp_milliseconds: int = 60_000,
+    ) -> None:
         folder.mkdir()
+        flags: list[str | Path]
         flags, env = [], Nvml(folder, gpus=gpus, installed=gpus > 0).env
         if every_sink:
             self.otlp, self.wandb = stack.enter_context(Receiver("grpc")), stack.enter_context(WandbServer())
@@ -32,12 +47,12 @@ class Node:
         self.job.settle()
         eventually(lambda: len(self.daemon.scrape().all("mfud_device_ofu_ratio")) == gpus, what="the GPUs' readings")
 
-    def await_sinks(self):
+    def await_sinks(self) -> None:
         self.otlp.until(lambda export: export.metrics)
         eventually(lambda: self.wandb.run() and self.wandb.run().lines, 60, "rows in W&B")
 
 
-def scraped(folder, scaled):
+def scraped(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         flags = ["--collector.disable-defaults", *(f"--collector.{name}" for name in COLLECTORS)]
         exporter, address = load.serve_peer(stack, folder, "prometheus-node-exporter", *flags)
@@ -63,12 +78,12 @@ def scraped(folder, scaled):
         yield table.row("CPU per scrape and series", ours, beside, cost["alone"] / cost["peer"], at_most=0.1)
 
 
-def series_of(web):
+def series_of(web: load.Web) -> int:
     return len(Scrape(web.scrape().decode()).samples)
 
 
-def scrape_trial(process, web, job=None):
-    def trial():
+def scrape_trial(process: subprocess.Popen[bytes], web: load.Web, job: load.Job | None = None) -> meter.Trial:
+    def trial() -> float:
         if job:
             job.send(SCRAPES_A_ROUND * SCRAPE_SECONDS)
             job.settle()
@@ -78,7 +93,7 @@ def scrape_trial(process, web, job=None):
     return trial
 
 
-def idle(folder, scaled):
+def idle(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         nodes = [
             Node(stack, folder / "alone", gpus=0),
@@ -102,14 +117,16 @@ def idle(folder, scaled):
     yield table.cells(what, table.microseconds(full) + " a second", "one core", f"{full:.3%}", "")
 
 
-def growth(folder, scaled):
+def growth(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     journal = ["--journal-size", "64MB", "--journal"]
     yield growth_row("reports", scaled(10_000_000), reports)
     yield growth_row("reports, journal on", scaled(10_000_000), reports, *journal, folder / "reports")
     yield growth_row("runs that come and go, journal on", scaled(10_000), runs, *journal, folder / "runs")
 
 
-def growth_row(things, count, feed, *flags):
+def growth_row(
+    things: str, count: int, feed: Callable[[Daemon, Sequence[int]], Iterator[None]], *flags: str | Path
+) -> str:
     """Compares the daemon's memory after `count` things with that after a tenth of them."""
     sizes = []
     with contextlib.ExitStack() as stack:
@@ -122,7 +139,7 @@ def growth_row(things, count, feed, *flags):
     return table.row(what, f"{late:.1f} MiB", beside, late / early, at_most=1.1)
 
 
-def reports(daemon, marks):
+def reports(daemon: Daemon, marks: Sequence[int]) -> Iterator[None]:
     """Sends reports, and yields as their number reaches each mark."""
     with contextlib.closing(load.Job(daemon.socket, 8).hello()) as job:
         for mark in marks:
@@ -133,7 +150,7 @@ def reports(daemon, marks):
             yield
 
 
-def runs(daemon, marks):
+def runs(daemon: Daemon, marks: Sequence[int]) -> Iterator[None]:
     for number in range(1, max(marks) + 1):
         with contextlib.closing(load.Job(daemon.socket, 2)) as job:
             job.hello(f"sweep-{number}").send(31, per_write=31)

@@ -1,7 +1,13 @@
 """What a report costs the daemon."""
 
+from __future__ import annotations
+
 import contextlib
+import subprocess
 import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from overhead import load, meter, table
 
@@ -10,7 +16,7 @@ ROUNDS, REPORTS_A_ROUND, PUSHES_A_ROUND = 9, 160_000, 400
 JOURNAL_SECONDS = 0.25
 
 
-def beside_peers(folder, scaled):
+def beside_peers(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         reports = scaled(REPORTS_A_ROUND)
         trials = {
@@ -21,7 +27,7 @@ def beside_peers(folder, scaled):
         }
         rate = {name: 1 / seconds for name, seconds in meter.medians(trials, scaled(ROUNDS)).items()}
 
-    def row(what, ours, peer, name, **target):
+    def row(what: str, ours: str, peer: str, name: str, **target: float) -> str:
         beside = f"{name}: {table.number(rate[peer])}"
         return table.row(what, table.number(rate[ours]), beside, rate[ours] / rate[peer], **target)
 
@@ -30,7 +36,7 @@ def beside_peers(folder, scaled):
     yield row("The same, every report closing a window", "windows", "bare", "bare tokio reader")
 
 
-def by_ranks(folder, scaled):
+def by_ranks(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         reports, bare, trials = scaled(2 * REPORTS_A_ROUND), load.serve_bare(stack, folder), {}
         for ranks in (8, 1024):
@@ -38,24 +44,24 @@ def by_ranks(folder, scaled):
             trials["bare", ranks] = bare_trial(stack, *bare, ranks, reports)
         cost = meter.medians(trials, scaled(ROUNDS // 2 + 1))
     many, few = (table.microseconds(cost["mfud", ranks]) for ranks in (1024, 8))
-    ours, bare = (cost[name, 1024] / cost[name, 8] for name in ("mfud", "bare"))
-    beside = f"at 8 ranks: {few} (the bare reader's ratio: {table.number(bare)}x)"
+    ours, bare_ratio = (cost[name, 1024] / cost[name, 8] for name in ("mfud", "bare"))
+    beside = f"at 8 ranks: {few} (the bare reader's ratio: {table.number(bare_ratio)}x)"
     yield table.row("CPU per report at 1,024 ranks", many, beside, ours, at_most=1.25)
 
 
-def daemon_trial(stack, journal, ranks, reports, **hello):
+def daemon_trial(stack: contextlib.ExitStack, journal: Path, ranks: int, reports: int, **hello: Any) -> meter.Trial:
     """Each trial sends a round of reports, and returns the server's CPU seconds for one of them."""
     daemon = load.serve(stack, "--journal", journal, "--journal-size", "256MB")
     job = stack.enter_context(contextlib.closing(load.Job(daemon.socket, ranks))).hello(**hello)
     job.settle()
     steps = max(20, reports // ranks)
 
-    def work():
+    def work() -> None:
         job.send(steps)
         job.settle()
         time.sleep(JOURNAL_SECONDS)
 
-    def trial():
+    def trial() -> float:
         seconds = meter.cpu_spent(daemon.process, work)
         job.check_booked_by(daemon)
         return seconds / (steps * ranks)
@@ -63,23 +69,25 @@ def daemon_trial(stack, journal, ranks, reports, **hello):
     return trial
 
 
-def bare_trial(stack, process, socket, ranks, reports):
+def bare_trial(
+    stack: contextlib.ExitStack, process: subprocess.Popen[bytes], socket: Path, ranks: int, reports: int
+) -> meter.Trial:
     job = stack.enter_context(contextlib.closing(load.Job(socket, ranks)))
     job.settle()
     steps = max(20, reports // ranks)
 
-    def work():
+    def work() -> None:
         job.send(steps)
         assert job.settle() == [job.steps] * ranks
 
     return lambda: meter.cpu_spent(process, work) / (steps * ranks)
 
 
-def gateway_trial(stack, folder, pushes):
+def gateway_trial(stack: contextlib.ExitStack, folder: Path, pushes: int) -> meter.Trial:
     process, address = load.serve_peer(stack, folder, "prometheus-pushgateway", "--persistence.file=")
     ranks = [load.Web(address) for _ in range(8)]
 
-    def work():
+    def work() -> None:
         for push in range(pushes):
             step, rank = divmod(push, len(ranks))
             body = "".join(f"train_{name} {value}\n" for name, value in load.totals(step).items())

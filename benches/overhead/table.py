@@ -1,12 +1,14 @@
 """The results, as the Markdown of docs/benchmarks.md."""
 
+from __future__ import annotations
+
 import os
 import platform
 import re
 from pathlib import Path
 
 
-def heading():
+def heading() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
     system = f"Linux {platform.release().split('-')[0]}, Python {platform.python_version()}"
@@ -14,7 +16,9 @@ def heading():
     return f"{cores}, {system}; load average {os.getloadavg()[0]:.1f} at the start.\n\n{columns}"
 
 
-def row(what, ours, beside, ratio, at_most=None, at_least=None):
+def row(
+    what: str, ours: str, beside: str, ratio: float, at_most: float | None = None, at_least: float | None = None
+) -> str:
     if at_most is not None:
         target = verdict(f"≤ {at_most:g}x", ratio <= at_most)
     elif at_least is not None:
@@ -24,19 +28,19 @@ def row(what, ours, beside, ratio, at_most=None, at_least=None):
     return cells(what, ours, beside, f"{number(ratio)}x", target)
 
 
-def cells(*texts):
+def cells(*texts: str) -> str:
     return f"| {' | '.join(texts)} |"
 
 
-def verdict(target, met):
+def verdict(target: str, met: bool) -> str:
     return f"{target}: {'met' if met else '**missed**'}"
 
 
-def number(value):
+def number(value: float) -> str:
     """Three significant digits."""
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{rounded:#.3g}"
 
 
-def microseconds(seconds):
+def microseconds(seconds: float) -> str:
     return f"{number(seconds * 1e6)} µs"

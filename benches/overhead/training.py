@@ -4,6 +4,10 @@ A machine drifts by more than the effect, so the two trainers of a pair live sid
 processes also differ by chance, for as long as they live, so the interval is taken over several pairs.
 """
 
+# The harness of the tests has no types.
+# mypy: disable-error-code="import-not-found"
+from __future__ import annotations
+
 import contextlib
 import json
 import math
@@ -11,9 +15,11 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from overhead import table
+from overhead import meter, table
 from support.process import BINARY, mfud
 
 PAIRS, TURNS = 10, 16
@@ -29,7 +35,7 @@ ENVIRONMENT = {
 }
 
 
-def measure(folder, scaled):
+def measure(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
     pairs = [pair(folder / str(number), scaled(TURNS, least=2)) for number in range(scaled(PAIRS, least=2))]
     for clock, what in enumerate(("Training under `mfud run`, time per step", "The same, in the trainer's CPU time")):
         ratios = [statistics.median(ours[clock] / plain[clock] for ours, plain in turns) for turns in pairs]
@@ -42,7 +48,7 @@ def measure(folder, scaled):
         yield table.cells(what, ours, f"without: {plain:.2f} ms", interval, target if clock == 0 else "")
 
 
-def pair(folder, turns):
+def pair(folder: Path, turns: int) -> list[tuple[list[float], list[float]]]:
     """For each turn, the wall and CPU seconds under mfud, and those without."""
     folder.mkdir()
     under_mfud = [BINARY, "run", "--listen", "127.0.0.1:0", "--peak-tflops", "0.1", "--journal", folder / "journal"]
@@ -59,14 +65,15 @@ def pair(folder, turns):
 
 
 @contextlib.contextmanager
-def trainer(launcher, log):
+def trainer(launcher: Sequence[str | Path], log: Path) -> Iterator[Callable[[int], list[float]]]:
     command = [*launcher, sys.executable, Path(__file__).with_name("trainer.py")]
     # As for a user, only `mfud run` puts the client on the path.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | ENVIRONMENT
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with log.open("w") as errors, subprocess.Popen(command, env=env, stderr=errors, **pipes) as process:
 
-        def train(steps):
+        def train(steps: int) -> list[float]:
+            assert process.stdin and process.stdout
             print(steps, file=process.stdin, flush=True)
             answer = process.stdout.readline()
             assert answer, log.read_text()
