@@ -155,3 +155,30 @@ fn assert_finite(figures: &impl Debug) {
         assert!(!words.any(|word| word == "NaN" || word == "inf"), "a figure is not finite: {outside_strings}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Fault;
+
+    #[test]
+    #[should_panic(expected = "not finite")]
+    fn an_infinite_figure_is_noticed() {
+        assert_finite(&("a\\", Some(f64::NEG_INFINITY)));
+    }
+
+    #[test]
+    fn a_name_is_no_figure() {
+        assert_finite(&("NaN", "a\" inf", 1.0));
+    }
+
+    #[test]
+    #[should_panic(expected = "a counter fell from 2")]
+    fn a_falling_counter_is_noticed() {
+        let (mut scraper, mut status) = (Scraper::default(), Status::default());
+        for count in [2, 1] {
+            status.health.rejected.insert(Fault::Limit, count);
+            scraper.scrape(&status);
+        }
+    }
+}
