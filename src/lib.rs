@@ -1,7 +1,6 @@
 //! mfud, a per-node sidecar that computes Model FLOPs Utilization.
 //!
 //! The command is the product: nothing in this library is a public API.
-#![allow(dead_code)]
 
 mod cli;
 mod config;
