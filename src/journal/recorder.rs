@@ -202,11 +202,11 @@ impl Recorder {
 /// Brings `totals` up to `report`, in which a total that is left out has not changed.
 fn advance(totals: &mut Report, report: &Report) {
     let Report { step, t, flops, data_wait, forward, .. } = *report;
-    let Counts { tokens, slots, length_squares, decoder_tokens } = latest(totals.counts(), report.counts());
+    let Counts { tokens, slots, length_squares, decoder_tokens } = totals.counts().updated(report.counts());
     let (mut parts, mut paused) = (mem::take(&mut totals.parts), mem::take(&mut totals.paused));
     for (name, &counts) in &report.parts {
         let part = parts.entry(name.clone()).or_default();
-        *part = latest(*part, counts);
+        *part = part.updated(counts);
     }
     paused.extend(report.paused.iter().map(|(name, &seconds)| (name.clone(), seconds)));
     *totals = Report {
@@ -223,12 +223,6 @@ fn advance(totals: &mut Report, report: &Report) {
         paused,
         pause: report.pause.clone(),
     };
-}
-
-fn latest(before: Counts, after: Counts) -> Counts {
-    let [tokens, slots, length_squares, decoder_tokens] =
-        std::array::from_fn(|i| after.named()[i].1.or(before.named()[i].1));
-    Counts { tokens, slots, length_squares, decoder_tokens }
 }
 
 /// The recorder, between the hub that feeds it and the writer that empties it.

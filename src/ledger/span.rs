@@ -99,13 +99,13 @@ impl Totals {
     pub fn advance_to(&mut self, report: &Report) {
         self.step = report.step;
         self.t = report.t;
-        self.counts = latest(self.counts, report.counts());
+        self.counts = self.counts.updated(report.counts());
         self.flops = report.flops.or(self.flops);
         self.data_wait = report.data_wait.or(self.data_wait);
         self.forward = report.forward.or(self.forward);
         for (name, &counts) in &report.parts {
             let part = self.parts.entry(name.clone()).or_default();
-            *part = latest(*part, counts);
+            *part = part.updated(counts);
         }
         self.paused.extend(report.paused.iter().map(|(name, &seconds)| (name.clone(), seconds)));
     }
@@ -165,13 +165,4 @@ fn backwards<T: Display>(field: impl Display, before: T, after: T) -> Rejection 
     Fault::Backwards.because(format!(
         "`{field}` ran backwards, from {before} to {after}: send running totals, and a new `attempt` after a restart"
     ))
-}
-
-fn latest(before: Counts, after: Counts) -> Counts {
-    Counts {
-        tokens: after.tokens.or(before.tokens),
-        slots: after.slots.or(before.slots),
-        length_squares: after.length_squares.or(before.length_squares),
-        decoder_tokens: after.decoder_tokens.or(before.decoder_tokens),
-    }
 }

@@ -29,6 +29,12 @@ impl Fraction {
         self.bottom += other.bottom;
     }
 
+    pub fn sum(fractions: impl IntoIterator<Item = Fraction>) -> Fraction {
+        let mut sum = Fraction::default();
+        fractions.into_iter().for_each(|fraction| sum.add(fraction));
+        sum
+    }
+
     /// Adds to a weighted mean, if there is a value.
     pub fn weigh(&mut self, value: Option<f64>, weight: f64) {
         if let Some(value) = value {

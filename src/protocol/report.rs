@@ -52,6 +52,16 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// These totals after a later report, in which one that is left out has not changed.
+    pub fn updated(self, later: Counts) -> Counts {
+        Counts {
+            tokens: later.tokens.or(self.tokens),
+            slots: later.slots.or(self.slots),
+            length_squares: later.length_squares.or(self.length_squares),
+            decoder_tokens: later.decoder_tokens.or(self.decoder_tokens),
+        }
+    }
+
     pub fn named(&self) -> [(&'static str, Option<f64>); 4] {
         [
             ("tokens", self.tokens),

@@ -1,6 +1,7 @@
 //! A figure over many windows, with how far their scatter leaves it open.
 
-use super::windows::{Quotient, Row};
+use super::windows::Row;
+use crate::ledger::Fraction;
 
 const BATCHES: usize = 10;
 /// The 97.5th percentile of Student's t for 3 to 10 batches.
@@ -15,12 +16,12 @@ pub struct Estimate {
 
 impl Estimate {
     /// By batch means: neighbouring windows are correlated, and tenths of a run much less so.
-    pub fn of(rows: &[&Row], figure: fn(&Row) -> Quotient) -> Estimate {
+    pub fn of(rows: &[&Row], figure: fn(&Row) -> Fraction) -> Estimate {
         let rows: Vec<_> = rows.iter().filter(|row| figure(row).value().is_some()).collect();
         let count = rows.len().min(BATCHES);
         let batch = |i: usize| &rows[i * rows.len() / count..(i + 1) * rows.len() / count];
-        let batches: Vec<_> = (0..count).map(|i| Quotient::sum(batch(i).iter().map(|row| figure(row)))).collect();
-        let whole = Quotient::sum(batches.iter().copied());
+        let batches: Vec<_> = (0..count).map(|i| Fraction::sum(batch(i).iter().map(|row| figure(row)))).collect();
+        let whole = Fraction::sum(batches.iter().copied());
         let margin = whole.value().zip(count.checked_sub(3)).map(|(value, at)| {
             let squares: f64 = batches.iter().map(|batch| (batch.top - value * batch.bottom).powi(2)).sum();
             T[at] * (squares * count as f64 / (count - 1) as f64).sqrt() / whole.bottom
@@ -30,7 +31,7 @@ impl Estimate {
 
     /// This over `base`. Their errors are taken as independent.
     pub fn over(self, base: Estimate) -> Estimate {
-        let value = self.value.zip(base.value).and_then(|(top, bottom)| Quotient { top, bottom }.value());
+        let value = self.value.zip(base.value).and_then(|(top, bottom)| Fraction { top, bottom }.value());
         let margin = || Some(self.margin?.hypot(value? * base.margin?) / base.value?);
         Estimate { value, margin: margin() }
     }

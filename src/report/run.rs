@@ -11,10 +11,10 @@ use super::estimate::Estimate;
 use super::job::Job;
 use super::part::{History, Part};
 use super::units::duration;
-use super::windows::{self, Quotient, Row};
+use super::windows::{self, Row};
 use crate::ledger::{
-    Figures, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView, Tally,
-    Unavailable,
+    Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView,
+    Tally, Unavailable,
 };
 use crate::text::{grouped, percent};
 
@@ -144,7 +144,7 @@ impl Run {
             regressions.iter_mut().for_each(|regression| regression.time = f64::NAN);
         }
         notes.extend(doubts(&info, &figures));
-        let slots_per_second = Quotient { top: tally.fill.bottom, bottom: tally.throughput.bottom }.value();
+        let slots_per_second = Fraction { top: tally.fill.bottom, bottom: tally.throughput.bottom }.value();
 
         Some(Run {
             run: speaker.view.run.clone(),
@@ -196,8 +196,8 @@ impl ColdStart {
         ColdStart {
             warmup_seconds,
             windows: cold().count(),
-            mfu: Quotient::sum(cold().map(|row| row.mfu)).value(),
-            step_seconds: Quotient::sum(cold().map(|row| row.step_seconds)).value(),
+            mfu: Fraction::sum(cold().map(|row| row.mfu)).value(),
+            step_seconds: Fraction::sum(cold().map(|row| row.step_seconds)).value(),
         }
     }
 }
@@ -212,7 +212,7 @@ impl SteadyState {
             mfu_margin: mfu.margin,
             tokens_per_second_per_device: throughput.value,
             tokens_per_second_per_device_margin: throughput.margin,
-            step_seconds: Quotient::sum(steady.iter().map(|row| row.step_seconds)).value(),
+            step_seconds: Fraction::sum(steady.iter().map(|row| row.step_seconds)).value(),
         }
     }
 }
@@ -227,7 +227,7 @@ impl Rank {
             host: part.origin.as_ref().map(|origin| origin.host.clone()),
             stage: last.stage,
             tokens: views().map(|rank| rank.tokens).sum(),
-            mfu: Quotient::sum(views().map(|rank| Quotient { top: rank.model_flops, bottom: rank.peak_flops })).value(),
+            mfu: Fraction::sum(views().map(|rank| Fraction { top: rank.model_flops, bottom: rank.peak_flops })).value(),
             data_wait_seconds: sum(|rank| rank.data_wait_seconds),
             forward_seconds: sum(|rank| rank.forward_seconds),
         })

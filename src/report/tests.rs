@@ -4,7 +4,8 @@ use rand_distr::{Distribution, StandardNormal};
 
 use super::estimate::Estimate;
 use super::units::{date, duration, significant};
-use super::windows::{Quotient, Row, merge};
+use super::windows::{Row, merge};
+use crate::ledger::Fraction;
 
 /// A node's windows, each as its step and the time at which it closed.
 fn node(windows: &[(u64, f64)]) -> Vec<Row> {
@@ -25,7 +26,7 @@ fn noisy_run(level: f64, random: &mut StdRng) -> Estimate {
     let rows = (0..200).map(|_| {
         let fresh: f64 = StandardNormal.sample(random);
         noise = 0.5 * noise + 0.75_f64.sqrt() * fresh;
-        Row { mfu: Quotient { top: level * (1.0 + 0.02 * noise), bottom: 1.0 }, ..Row::default() }
+        Row { mfu: Fraction { top: level * (1.0 + 0.02 * noise), bottom: 1.0 }, ..Row::default() }
     });
     Estimate::of(&rows.collect::<Vec<_>>().iter().collect::<Vec<_>>(), |row| row.mfu)
 }

@@ -4,25 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::ledger::Window;
-
-/// A ratio whose two sides are summed apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Quotient {
-    pub top: f64,
-    pub bottom: f64,
-}
-
-impl Quotient {
-    pub fn value(self) -> Option<f64> {
-        Some(self.top / self.bottom).filter(|value| value.is_finite())
-    }
-
-    pub fn sum(quotients: impl IntoIterator<Item = Quotient>) -> Quotient {
-        let add = |a: Quotient, b: Quotient| Quotient { top: a.top + b.top, bottom: a.bottom + b.bottom };
-        quotients.into_iter().fold(Quotient::default(), add)
-    }
-}
+use crate::ledger::{Fraction, Window};
 
 /// The sums of one window.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -36,11 +18,11 @@ pub struct Row {
     pub ranks: u32,
     /// It is the first after a warm-up.
     pub cold: bool,
-    pub mfu: Quotient,
+    pub mfu: Fraction,
     /// Not a number where they are unknown.
     pub full_attention_flops: f64,
-    pub step_seconds: Quotient,
-    pub throughput: Quotient,
+    pub step_seconds: Fraction,
+    pub throughput: Fraction,
     /// The FLOPs that the baseline expected. Not a number before there is one.
     pub expected_flops: f64,
     /// Seconds in pauses, summed over ranks, and the name of the longest.
@@ -62,7 +44,7 @@ pub struct Figures {
 
 impl From<Row> for Figures {
     fn from(row: Row) -> Figures {
-        let of_peak = |top| Quotient { top, ..row.mfu }.value();
+        let of_peak = |top| Fraction { top, ..row.mfu }.value();
         Figures {
             step: row.step,
             time: Some(row.time).filter(|time| time.is_finite()),
@@ -87,10 +69,10 @@ impl Row {
             time: window.time,
             ranks: window.ranks.len() as u32,
             cold,
-            mfu: Quotient { top: rated.flops.model, bottom: capacity },
+            mfu: Fraction { top: rated.flops.model, bottom: capacity },
             full_attention_flops: rated.flops.full_attention.unwrap_or(f64::NAN),
-            step_seconds: Quotient { top: tally.step_seconds.top, bottom: tally.step_seconds.bottom },
-            throughput: Quotient { top: tally.throughput.top, bottom: tally.throughput.bottom },
+            step_seconds: Fraction { top: tally.step_seconds.top, bottom: tally.step_seconds.bottom },
+            throughput: Fraction { top: tally.throughput.top, bottom: tally.throughput.bottom },
             expected_flops: if capacity > 0.0 { window.mfu_baseline.unwrap_or(f64::NAN) * capacity } else { 0.0 },
             paused: tally.seconds.pauses.values().sum(),
             pause: longest.map(|(name, _)| name.as_str().into()),
@@ -104,10 +86,10 @@ impl Row {
             time: self.time.max(other.time),
             ranks: self.ranks + other.ranks,
             cold: self.cold || other.cold,
-            mfu: Quotient::sum([self.mfu, other.mfu]),
+            mfu: Fraction::sum([self.mfu, other.mfu]),
             full_attention_flops: self.full_attention_flops + other.full_attention_flops,
-            step_seconds: Quotient::sum([self.step_seconds, other.step_seconds]),
-            throughput: Quotient::sum([self.throughput, other.throughput]),
+            step_seconds: Fraction::sum([self.step_seconds, other.step_seconds]),
+            throughput: Fraction::sum([self.throughput, other.throughput]),
             expected_flops: self.expected_flops + other.expected_flops,
             paused: self.paused + other.paused,
             pause: self.pause.take().or_else(|| other.pause.clone()),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::export::catalog::{self, Read};
 use crate::json::without_non_finite;
-use crate::ledger::Window;
+use crate::ledger::{Window, mean};
 
 pub const STEP: &str = "mfud/step";
 const ATTEMPT: &str = "mfud/attempt";
@@ -68,11 +68,6 @@ fn columns() -> impl Iterator<Item = Column> {
         _ => None,
     });
     declared.chain(SUMMED_UP)
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
 }
 
 /// Where a run's history ends.

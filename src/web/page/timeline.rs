@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::overview::{Point, Series};
+use crate::ledger::ratio;
 
 /// The latest windows, which are kept one by one.
 const RECENT: usize = 150;
@@ -49,7 +50,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn push(&mut self, window: Stretch) {
-        let range = quotient(window.model_flops, window.peak_flops).map(|mfu| [mfu, mfu]);
+        let range = ratio(window.model_flops, window.peak_flops).map(|mfu| [mfu, mfu]);
         let slot = Slot { sum: window, windows: 1, range };
         if self.recent.len() == RECENT
             && let Some(Slot { sum, .. }) = self.recent.pop_front()
@@ -121,14 +122,10 @@ impl Slot {
             seconds: sum.seconds,
             paused: sum.paused,
             pause: sum.pause.as_deref().map(String::from),
-            mfu: quotient(sum.model_flops, sum.peak_flops),
+            mfu: ratio(sum.model_flops, sum.peak_flops),
             range: self.range.filter(|_| self.windows > 1),
             baseline: sum.baseline,
-            tokens_per_second: quotient(sum.tokens, sum.device_seconds),
+            tokens_per_second: ratio(sum.tokens, sum.device_seconds),
         }
     }
-}
-
-fn quotient(top: f64, bottom: f64) -> Option<f64> {
-    Some(top / bottom).filter(|quotient| quotient.is_finite())
 }
