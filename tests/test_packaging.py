@@ -1,23 +1,20 @@
 """Each way of installing gives what it promises. They share one release build of the dependencies."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
+from training import llama
+from training.wire import TORCHRUN
 
 from support.process import ROOT
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3000)]
-
-TRAINING = """
-import time, mfud
-with mfud.Tracker("llama-3.1-8b", run="installed", seq_len=8, device="h100-sxm") as tracker:
-    for _ in range(10):
-        time.sleep(0.01)
-        tracker.add(tokens=8)
-        tracker.step()
-"""
 
 
 def run(*command, cwd=None):
@@ -25,15 +22,17 @@ def run(*command, cwd=None):
     env["CARGO_TARGET_DIR"] = str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target"))
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=env, cwd=cwd)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    return done.stdout
 
 
-def check_command(command, python, folder):
-    """The command runs a daemon, and a training script reports to it."""
-    (folder / "train.py").write_text(TRAINING)
-    output = run(command, "run", "--listen", "127.0.0.1:0", "--", python, "train.py", cwd=folder)
-    assert "installed" in output
-    assert "MFU" in output
+def check_example(command, python, folder):
+    """The example trains on two ranks beside the command's daemon, which books all of its work."""
+    script = shutil.copy(llama.PATH, folder)
+    training = [*python, *TORCHRUN, "--nproc-per-node=2", script, *llama.FLAGS]
+    run(command, "run", "--listen", "127.0.0.1:0", "--", *training, cwd=folder)
+    (report,) = json.loads(run(command, "report", "--json", ".mfud", cwd=folder))["runs"]
+    assert report["tokens"] == sum(map(len, llama.example_documents()))
+    assert report["mfu"] > 0
 
 
 def check_pip_install(source, folder):
@@ -43,7 +42,9 @@ def check_pip_install(source, folder):
     location = run(programs / "python", "-c", "import mfud, mfud.bench; print(mfud.__path__[0])", cwd=folder).strip()
     assert location.startswith(str(folder))
     assert os.path.exists(f"{location}/py.typed")
-    check_command(programs / "mfud", programs / "python", folder)
+    # PyTorch is borrowed from the tests. Without PYTHONPATH the ranks import the installed client, not the embedded one.
+    Path(location).with_name("borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    check_example(programs / "mfud", ["env", "-u", "PYTHONPATH", programs / "python"], folder)
 
 
 def test_a_wheel_gives_the_command_and_the_client(tmp_path):
@@ -54,7 +55,7 @@ def test_a_wheel_gives_the_command_and_the_client(tmp_path):
 
 def test_cargo_install_gives_the_command(tmp_path):
     run("cargo", "install", "--quiet", "--locked", "--path", ROOT, "--root", tmp_path)
-    check_command(tmp_path / "bin/mfud", sys.executable, tmp_path)
+    check_example(tmp_path / "bin/mfud", [sys.executable], tmp_path)
 
 
 def test_a_git_url_gives_the_command_and_the_client(tmp_path):

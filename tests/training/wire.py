@@ -11,6 +11,7 @@ import mfud
 from support.process import ROOT
 
 CLIENT_ENV = {**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/tests"}
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 # As BASE_HELLO: 8,000 tokens a second are an MFU of 40%.
 BASE = {"run": "r", "flops_per_token": 50e9, "device": {"peak_tflops": 1000}}
 
@@ -75,8 +76,7 @@ def python(code, *, check=True, flags=(), **env):
 
 
 def torchrun(ranks, *arguments, check=True, **env):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, f"--nproc-per-node={ranks}", *map(str, arguments)]
+    command = [sys.executable, *TORCHRUN, f"--nproc-per-node={ranks}", *map(str, arguments)]
     env = {**CLIENT_ENV, **{name: str(value) for name, value in env.items()}}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=560)
     assert not check or done.returncode == 0, done.stdout + done.stderr
