@@ -1,5 +1,6 @@
 //! Wires the parts together, and takes them down in order.
 
+mod allocator;
 mod health;
 mod hub;
 pub mod log;
@@ -47,6 +48,7 @@ impl Daemon {
     /// Starts serving, in the current runtime. `config` is what `flags` loaded, with any defaults of the command.
     pub async fn start(flags: &Flags, config: &Config) -> anyhow::Result<Daemon> {
         let options = &config.options;
+        allocator::return_large_blocks();
         log::init(options.log_level);
         survive_file_size_limits();
         let connections = make_room_for_connections();
