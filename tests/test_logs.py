@@ -69,6 +69,21 @@ def nemo(*steps, seconds=2):
     return "".join(line.format(step, seconds) for step in steps)
 
 
+def automodel(*steps, seconds=2):
+    line = "2026-03-02 09:00:00 | INFO | root | step {} | epoch 0 | loss 2.8 | tps {}(1.00/gpu) | num_label_tokens 9\n"
+    return "".join(line.format(step, TOKENS_PER_STEP / seconds) for step in steps)
+
+
+def maxtext(*steps, seconds=2):
+    line = "completed step: {}, seconds: {:.3f}, TFLOP/s/device: 409.600, total_weights: 131072, loss: 9.000\n"
+    return "".join(line.format(step, seconds) for step in steps)
+
+
+def report_of(tmp_path, *lines):
+    (tmp_path / "train.log").write_text("".join(lines))
+    return report(tmp_path / "train.log")
+
+
 def append(path, text):
     with open(path, "ab") as log:
         log.write(text if isinstance(text, bytes) else text.encode())
@@ -124,6 +139,86 @@ def test_rates_give_mfu_without_the_batch(name):
 @pytest.mark.parametrize(("name", "seconds"), [("megatron", 40), ("maxtext", 35.5), ("torchtitan", 22)])
 def test_warm_up_is_booked_once(name, seconds):
     assert report(DATA / f"{name}.log")["seconds"]["warmup"] == approx(seconds, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("nemo", "pauses_between_steps"), ("megatron-old", "pauses_between_steps"), ("nxd-training", "pauses_in_steps")],
+)
+def test_a_log_that_hides_its_pauses_has_no_goodput_anywhere(serve, tmp_path, name, reason):
+    path = tmp_path / "train.log"
+    path.write_bytes((DATA / f"{name}.log").read_bytes())
+    daemon = serve("--follow", path, "--journal", tmp_path / "journal", *flags())
+    scrape = daemon.until("mfud_step", max(expected_rates(name)))
+    assert scrape.get("mfud_goodput_unavailable", reason=reason) == 1
+    assert not re.search(r"^mfud_(run_)?(goodput|breakdown)_ratio", scrape.text, re.MULTILINE)
+    assert {it.labels["phase"] for it in scrape.all("mfud_time_seconds_total")} == {"train", "warmup", "restart"}
+    live, status = daemon.runs()["train"], mfud("status", "--explain", "--listen", daemon.address).stdout
+    assert daemon.stop() == 0
+
+    for figures in (live["window"], live["total"], report(path), report(tmp_path / "journal", "--run", "train")):
+        assert (figures["goodput"], figures["breakdown"]) == (None, None)
+        assert figures["goodput_unavailable"]["reason"] == reason and figures["mfu"] > 0.3
+    detail = live["total"]["goodput_unavailable"]["detail"]
+    assert f"goodput unknown: {detail}" in mfud("report", path, *flags()).stdout
+    assert f"No goodput: {detail}" in mfud("compare", path, path, *flags()).stdout
+    assert detail in " ".join(status.lower().split())
+
+
+@pytest.mark.parametrize(
+    "pause", ['[val] name "default" | step 43 | epoch 0 | loss 2.9 | lr 2.00e-05\n', "Saving checkpoint to /ckpt\n"]
+)
+def test_a_pause_is_taken_out_of_automodels_next_step(tmp_path, pause):
+    run = report_of(tmp_path, automodel(40, 41, 42, 43), pause, automodel(44, seconds=2 + 28), automodel(45))
+    assert (run["seconds"]["untimed"], run["goodput"]) == approx((28, 12 / 40))
+    assert [window["step_seconds"] for window in run["windows"]] == approx([2] * 6)
+
+
+@pytest.mark.parametrize("pause", ["Started an asynchronous checkpoint save for step 10\n", "Completed eval step 0\n"])
+def test_a_pause_is_taken_out_of_the_steps_of_maxtext_that_it_upsets(tmp_path, pause):
+    upset = maxtext(9, 10) + maxtext(11, seconds=30 + 3.996) + maxtext(12, seconds=0.004)
+    run = report_of(tmp_path, maxtext(6, 7, 8), pause, upset, maxtext(13, 14, 15))
+    assert (run["seconds"]["untimed"], run["goodput"], run["steps"]) == approx((30, 20 / 50, 10))
+    assert {it["step"]: it["step_seconds"] for it in run["windows"]} == approx(
+        dict.fromkeys([6, 7, 8, 12, 13, 14, 15], 2)
+    )
+
+
+def test_a_pause_in_warm_up_is_warm_up(tmp_path):
+    run = report_of(tmp_path, maxtext(0), "Completed eval after train step 0\n", maxtext(1, seconds=30), maxtext(2, 3))
+    assert (run["seconds"]["warmup"], run["goodput"]) == approx((34, 2 / 36))
+
+
+def test_pauses_after_every_step_cannot_be_told_from_the_steps(tmp_path):
+    run = report_of(tmp_path, *(automodel(step, seconds=30) + "Saving checkpoint to /ckpt\n" for step in range(4)))
+    assert (run["goodput"], run["goodput_unavailable"]["reason"]) == (None, "pauses_in_steps")
+    assert run["seconds"]["train"] == approx(3 * 30)
+
+
+def test_a_restart_that_nothing_times_leaves_no_goodput(tmp_path):
+    run = report_of(tmp_path, maxtext(6, 7, 8), "restoring from this run's directory step 5\n", maxtext(6, 7, 8, 9))
+    assert (run["goodput"], run["goodput_unavailable"]["reason"]) == (None, "pauses_between_steps")
+
+
+@pytest.mark.parametrize(
+    ("log", "last_line"),
+    [
+        ("Config param steps: 6\n" + maxtext(*range(5)), maxtext(5)),
+        ("Config param steps: 6\n" + maxtext(*range(1, 6)), maxtext(6)),
+        (maxtext(*range(5)), "Training stopped: Target loss is achieved.\n" + maxtext(5)),
+        ("- Max train steps: 6\n" + automodel(*range(5)), automodel(5) + "Saving checkpoint to /ckpt\n"),
+    ],
+    ids=["maxtext", "maxtext-from-one", "maxtext-stopped", "automodel"],
+)
+def test_the_last_of_the_announced_steps_finishes_the_run(serve, tmp_path, log, last_line):
+    path = tmp_path / "train.log"
+    path.write_text(log)
+    daemon = serve("--follow", path, *flags())
+    assert daemon.until("mfud_tokens_total", 5 * TOKENS_PER_STEP).get("mfud_rank_state", state="training") == 1
+    append(path, last_line)
+    assert (
+        daemon.until("mfud_rank_state", 1, timeout=10, state="finished").get("mfud_tokens_total") == 6 * TOKENS_PER_STEP
+    )
 
 
 def test_the_logs_own_batch_wins_over_the_flag():

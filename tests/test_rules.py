@@ -57,6 +57,18 @@ def test_wall_clock_figures_wait_for_a_whole_range_and_fall_in_a_hang(history, t
     history.check(tmp_path)
 
 
+def test_a_log_that_counts_pauses_as_training_has_no_goodput(history, tmp_path):
+    (node,) = history.job(nodes=1)
+    node.set_for_run("mfud_goodput_unavailable", 1, reason="pauses_between_steps")
+    history.wait(8)
+    history.expect(GOODPUT, (RUN, 1))
+    node.set_for_run("mfud_goodput_unavailable", 1, reason="pauses_in_steps")
+    history.wait(1)
+    history.expect(GOODPUT)
+    history.expect(WALL_CLOCK_MFU, (RUN, 0.4))
+    history.check(tmp_path)
+
+
 def test_losing_a_slow_node_withholds_the_figures_that_it_would_raise(history, tmp_path):
     job = history.job(nodes=4)
     change(job[:1], mfu=0.2)

@@ -52,6 +52,9 @@ groups:
       - record: instance_run:mfud_time_seconds:rate5m
         expr: sum without (rank) (rate(mfud_time_seconds_total[5m]))
 
+      - record: instance_run:mfud_pauses_in_steps:info
+        expr: mfud_goodput_unavailable{reason="pauses_in_steps"}
+
       - record: instance_run:mfud_steps:rate5m
         expr: sum without (rank) (rate(mfud_steps_total[5m]))
 
@@ -153,10 +156,12 @@ groups:
       - record: run:mfud_tokens:rate5m
         expr: sum by (namespace, run) (instance_run:mfud_tokens:rate5m) and run:mfud_wall_clock_ranks:avg5m
 
+      # Pauses that a log merely leaves out do no harm here, since the wall clock is Prometheus' own.
       - record: run_phase:mfud_time:ratio_rate5m
         expr: |
           sum by (namespace, run, phase) (instance_run:mfud_time_seconds:rate5m)
           / on (namespace, run) group_left () run:mfud_wall_clock_ranks:avg5m
+          unless on (namespace, run) instance_run:mfud_pauses_in_steps:info
 
       # Time arrives a report at a time, so a range can catch a little more than its length.
       - record: run:mfud_goodput:ratio_rate5m

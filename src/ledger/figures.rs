@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::tally::{Rated, Tally, ratio};
+use super::unavailable::HiddenPauses;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
@@ -17,6 +18,8 @@ pub struct Figures {
     /// Training seconds per step.
     pub step_seconds: Option<f64>,
     pub goodput: Option<f64>,
+    /// Holds for the breakdown too, which is over the same time.
+    pub goodput_unavailable: Option<HiddenPauses>,
     pub breakdown: Option<Breakdown>,
 }
 
@@ -38,6 +41,7 @@ pub struct Breakdown {
 impl Figures {
     pub fn of(tally: &Tally) -> Figures {
         let Rated { flops, capacity, bf16_capacity, .. } = &tally.rated;
+        let shows_pauses = tally.hidden_pauses.is_none();
         Figures {
             mfu: tally.mfu(),
             mfu_full_attention: flops.full_attention.and_then(|full| ratio(full, capacity.train)),
@@ -46,8 +50,9 @@ impl Figures {
             flops_per_second_per_device: tally.flop_rate.value(),
             tokens_per_second_per_device: tally.throughput.value(),
             step_seconds: tally.step_seconds.value(),
-            goodput: ratio(tally.seconds.train, tally.seconds.sum()),
-            breakdown: Breakdown::of(&tally.rated),
+            goodput: ratio(tally.seconds.train, tally.seconds.sum()).filter(|_| shows_pauses),
+            goodput_unavailable: tally.hidden_pauses,
+            breakdown: Breakdown::of(&tally.rated).filter(|_| shows_pauses),
         }
     }
 

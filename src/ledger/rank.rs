@@ -10,7 +10,7 @@ use super::pricing::{Flops, Pricing};
 use super::rhythm::Rhythm;
 use super::span::{Span, Totals};
 use super::tally::{Fraction, Phases, Tally};
-use super::unavailable::{Assumptions, Reason, Unavailable};
+use super::unavailable::{Assumptions, HiddenPauses, Reason, Unavailable};
 use super::window::RankWindow;
 use super::{ConnectionId, Node};
 use crate::peak::Precision;
@@ -176,14 +176,16 @@ impl Rank {
         let span = self.attempt.totals.as_ref().map(|totals| totals.span_to(report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
         self.attempt.totals.get_or_insert_default().advance_to(report);
-        for name in report.paused.keys().chain(&report.pause) {
+        for name in report.paused.keys().chain(&report.pause).filter(|name| !HiddenPauses::is_mark(name)) {
             if !self.counters.tally.seconds.pauses.contains_key(name) {
                 self.counters.tally.seconds.pauses.insert(name.clone(), 0.0);
             }
         }
+        let hidden_pauses = HiddenPauses::of(report);
         match span {
-            Some(span) => self.book(now, from, span),
+            Some(span) => self.book(now, from, span, hidden_pauses),
             None => {
+                self.counters.tally.add(&Tally { hidden_pauses, ..Tally::default() });
                 self.book_restart(now - self.attempt.rhythm.heard);
                 self.attempt.restarting = None;
             }
@@ -225,7 +227,7 @@ impl Rank {
         Ok(())
     }
 
-    fn book(&mut self, now: f64, from: u64, mut span: Span) {
+    fn book(&mut self, now: f64, from: u64, mut span: Span, hidden_pauses: Option<HiddenPauses>) {
         let warming_up = from < self.warm_from();
         self.counters.tokens += span.batch.tokens * self.pricing.share();
         self.counters.steps = self.counters.steps.saturating_add(span.steps);
@@ -235,7 +237,8 @@ impl Rank {
         let pauses = mem::take(&mut span.pauses);
         let (train, warmup) = if warming_up { (0.0, span.train) } else { (span.train, 0.0) };
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
-        let mut tally = Tally { seconds, data_wait: span.data_wait, forward: span.forward, ..Tally::default() };
+        let mut tally =
+            Tally { seconds, hidden_pauses, data_wait: span.data_wait, forward: span.forward, ..Tally::default() };
         let undisturbed = tally.seconds.pauses.is_empty();
         if !undisturbed && self.attempt.pause.is_none() {
             self.attempt.meter.discard();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::pricing::Flops;
+use super::unavailable::HiddenPauses;
 
 /// `top / bottom`, where that is a number.
 pub fn ratio(top: f64, bottom: f64) -> Option<f64> {
@@ -80,6 +81,7 @@ impl Phases {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub seconds: Phases,
+    pub hidden_pauses: Option<HiddenPauses>,
     /// Training seconds over steps.
     pub step_seconds: Fraction,
     /// Real tokens over device-seconds, of ranks that report tokens.
@@ -124,6 +126,7 @@ impl Default for Rated {
 impl Tally {
     pub fn add(&mut self, other: &Tally) {
         self.seconds.add(&other.seconds, 1.0);
+        self.hidden_pauses = self.hidden_pauses.max(other.hidden_pauses);
         self.step_seconds.add(other.step_seconds);
         self.throughput.add(other.throughput);
         self.flop_rate.add(other.flop_rate);

@@ -96,6 +96,9 @@ fn mfu(run: &Run) -> String {
 }
 
 fn time(run: &Run) -> String {
+    if let Some(why) = run.figures.goodput_unavailable {
+        return format!("{} logged; goodput unknown: {}", duration(run.seconds.sum()), why.detail());
+    }
     let Some(goodput) = run.figures.goodput else { return String::new() };
     format!("{}, {} of it training (goodput)", duration(run.seconds.sum()), percent(goodput))
 }

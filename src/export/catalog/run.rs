@@ -101,6 +101,15 @@ pub const METRICS: &[Metric] = &[
         help: "Training time over all the reported time of the whole run so far.",
         read: Read::Run(|run| run.total.figures.goodput),
     },
+    Metric {
+        name: "mfud_goodput_unavailable",
+        help: "1 for a run whose log hides its pauses, so that it has no goodput and no breakdown, with the reason.",
+        read: Read::Series(&["run", "reason"], |status, series| {
+            for run in &status.runs {
+                run.total.figures.goodput_unavailable.iter().for_each(|why| series.add(&[&run.run, why.reason()], 1.0));
+            }
+        }),
+    },
 ];
 
 fn add_breakdown(series: &mut Series, run: &str, figures: &Figures) {

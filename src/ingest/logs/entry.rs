@@ -1,5 +1,7 @@
 //! What a log says, in terms that all formats share.
 
+use crate::ledger::HiddenPauses;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entry {
     /// Training begins, after so many steps of earlier attempts if the log says how many.
@@ -9,6 +11,8 @@ pub enum Entry {
     Pausing(&'static str),
     /// A pause of so many seconds is over.
     Paused(&'static str, f64),
+    /// A pause has come that the trainer's timer does not stop for. It upsets the times of so many steps from here.
+    Interruption(u64),
     /// Training is complete.
     End,
     /// Something that the user should know about this log.
@@ -26,6 +30,8 @@ pub struct Progress {
     pub batch: Option<Batch>,
     /// The line's timestamp, in seconds.
     pub clock: Option<f64>,
+    /// Where any pauses since the line before would be, if nothing in the log can show them.
+    pub hidden: Option<HiddenPauses>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,13 +49,13 @@ pub enum Batch {
     Tokens(f64),
 }
 
-/// The pause for time that a trainer's own timer leaves out, without saying how much of it went to what.
+/// The pause for time outside training of which a log does not say how much went to what.
 pub const UNTIMED: &str = "untimed";
 
 impl Progress {
     /// A line about the latest step alone.
     pub fn of_one_step(step: u64, pace: Pace) -> Progress {
-        Progress { step, measured: Some(1), pace, batch: None, clock: None }
+        Progress { step, measured: Some(1), pace, batch: None, clock: None, hidden: None }
     }
 }
 

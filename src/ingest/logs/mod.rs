@@ -7,6 +7,7 @@
 mod entry;
 mod follow;
 mod formats;
+mod interruption;
 mod job;
 mod lines;
 mod reader;

@@ -44,7 +44,7 @@ impl Reader {
         let entries = self.recogniser.flush();
         self.take(entries);
         if let Some(format) = self.format() {
-            self.timeline.release(format, None);
+            self.timeline.flush(format);
         }
     }
 

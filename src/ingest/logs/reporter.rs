@@ -1,6 +1,6 @@
 //! Speaks the protocol for a log, as its job's client would.
 
-use super::job::Step;
+use crate::ledger::HiddenPauses;
 use crate::protocol::{Hello, Message, Report, limits};
 
 /// A hello among the messages begins a new connection.
@@ -26,27 +26,36 @@ impl Reporter {
         self.attempts > 0
     }
 
-    /// Begins an attempt, `idle` seconds after the last one ended.
-    pub fn open(&mut self, first_step: u64, warming_up: bool, idle: f64) {
-        self.now += idle;
+    /// Begins an attempt, `idle` seconds after the last one ended, if the log tells that.
+    pub fn open(&mut self, first_step: u64, warming_up: bool, idle: Option<f64>) {
+        let hides_restart = self.has_reported() && idle.is_none();
+        self.now += idle.unwrap_or(0.0);
         self.attempts += 1;
         self.hello.attempt = Some(format!("{}-{}", self.identity, self.attempts));
         self.hello.first_step = first_step;
         self.greet(warming_up);
         self.totals = Some(Report { step: first_step, tokens: Some(0.0), ..Report::default() });
         self.report(0.0, |_| {});
+        self.mark(hides_restart.then_some(HiddenPauses::BetweenSteps));
     }
 
-    /// `count` steps like `each` have ended with `step`.
-    pub fn steps(&mut self, step: u64, count: u64, each: Step, warming_up: bool) {
+    /// Steps of so many `seconds` and `tokens` together have ended with `step`.
+    pub fn steps(&mut self, step: u64, seconds: f64, tokens: f64, warming_up: bool) {
         // Where warm-up ends shows only as the lines come, so the same attempt says hello again at that point.
         if !warming_up && self.hello.warmup_steps > 0 {
             self.greet(false);
         }
-        self.report(each.seconds * count as f64, |totals| {
+        self.report(seconds, |totals| {
             totals.step = step;
-            *totals.tokens.get_or_insert(0.0) += each.tokens * count as f64;
+            *totals.tokens.get_or_insert(0.0) += tokens;
         });
+    }
+
+    /// Says of the report just made that it cannot show its pauses, if that is so.
+    pub fn mark(&mut self, hidden: Option<HiddenPauses>) {
+        if let (Some(hidden), Some((_, Message::Step(report)))) = (hidden, self.messages.last_mut()) {
+            report.paused.insert(hidden.mark().into(), 0.0);
+        }
     }
 
     pub fn pausing(&mut self, name: &str) {

@@ -165,6 +165,13 @@ fn no_line_stands_for_a_long_piece_that_is_missing() {
 }
 
 #[test]
+fn a_piece_that_is_missing_is_no_restart() {
+    let lines =
+        [titan(40, 20, "8,192"), titan(60, 30, "8,192"), titan(2000, 1000, "8,192"), titan(2020, 1010, "8,192")];
+    assert_eq!(read(&lines).rank.seconds.restart, 0.0);
+}
+
+#[test]
 fn the_first_line_covers_a_logging_interval_like_the_others() {
     let outcome = read(&[megatron(40, 20, 2000.0), megatron(60, 30, 2000.0)]);
     assert_eq!(outcome.rank.tokens, 20.0 * TOKENS_PER_STEP);

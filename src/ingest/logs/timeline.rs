@@ -5,10 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::entry::{Entry, Progress, is_out_of_turn};
+use super::entry::{Entry, Progress, UNTIMED, is_out_of_turn};
 use super::formats::{Format, Numbering};
+use super::interruption::{Interruptions, Stretch};
 use super::job::{GLOBAL_BATCH_SIZE, JobOptions, Step};
 use super::reporter::Reporter;
+use crate::ledger::HiddenPauses;
 
 /// How far apart the ranks of a job may stamp the same step.
 const CLOCK_SKEW_SECONDS: f64 = 5.0;
@@ -44,6 +46,7 @@ struct Attempt {
     unreported_pauses: BTreeMap<&'static str, f64>,
     /// The tokens of a step, as its timestamps and its rate last gave them.
     clocked_tokens: Option<f64>,
+    interruptions: Interruptions,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -86,9 +89,10 @@ impl Timeline {
                     self.report_pauses();
                 }
             }
+            Entry::Interruption(steps) => self.interrupt(steps),
             Entry::End if self.attempt.phase == Phase::Awaited => {}
             Entry::End => {
-                self.release(format, None);
+                self.flush(format);
                 self.reporter.bye();
                 self.attempt.phase = Phase::Ended;
             }
@@ -96,8 +100,14 @@ impl Timeline {
         }
     }
 
+    /// Reports what was waiting for more lines.
+    pub fn flush(&mut self, format: &Format) {
+        self.release(format, None);
+        self.report_interruption(format);
+    }
+
     /// Opens the attempt with the line that is held, if one is. `next` is the line after it.
-    pub fn release(&mut self, format: &Format, next: Option<&Progress>) {
+    fn release(&mut self, format: &Format, next: Option<&Progress>) {
         let (Phase::Held, Some(line)) = (self.attempt.phase, self.attempt.latest) else { return };
         let tokens = next.and_then(|next| self.clock_tokens(&line, next));
         let Some(step) = self.job.step(&line, tokens) else {
@@ -107,7 +117,9 @@ impl Timeline {
         let (from, is_start) = self.beginning(format, &line, next);
         let warm_until = format.warmup_steps + if is_start { from } else { 0 };
         let began = line.clock.map(|clock| clock - step.seconds * (line.step - from) as f64);
-        let idle = began.zip(self.accounted_until).map_or(0.0, |(began, ended)| (began - ended).max(0.0));
+        let idle = began.zip(self.accounted_until).map(|(began, ended)| (began - ended).max(0.0));
+        // A piece that is missing from the log is left out, and is no restart.
+        let idle = if self.attempt.origin == Origin::Unseen { Some(0.0) } else { idle };
         self.reporter.open(from.saturating_sub(offset(format)), from < warm_until, idle);
         self.attempt.phase = Phase::Running { warm_until };
         self.book(format, from, &line, step);
@@ -115,7 +127,7 @@ impl Timeline {
     }
 
     fn restart(&mut self, format: &Format, origin: Origin) {
-        self.release(format, None);
+        self.flush(format);
         self.attempt = Attempt { origin, ..Attempt::default() };
     }
 
@@ -195,12 +207,37 @@ impl Timeline {
 
     fn book(&mut self, format: &Format, from: u64, line: &Progress, step: Step) {
         let Phase::Running { warm_until } = self.attempt.phase else { return };
-        let (count, warming_up) = (line.step - from, from < warm_until);
-        self.reporter.steps(line.step - offset(format), count, step, warming_up);
+        let (stretch, warming_up) = (Stretch::of(from, line.step, step), from < warm_until);
         self.accounted_until = line.clock;
         if !warming_up {
-            self.attempt.widest_gap = self.attempt.widest_gap.max(count);
+            self.attempt.widest_gap = self.attempt.widest_gap.max(line.step - from);
+            if self.attempt.interruptions.hold(stretch) {
+                if self.attempt.interruptions.is_due() {
+                    self.report_interruption(format);
+                }
+                return;
+            }
+            self.attempt.interruptions.learn(stretch);
         }
+        self.reporter.steps(line.step - offset(format), stretch.seconds, stretch.tokens, warming_up);
+        self.reporter.mark(line.hidden);
+    }
+
+    /// A pause that the timer runs through. In warm-up it counts as warm-up.
+    fn interrupt(&mut self, steps: u64) {
+        if let (Phase::Running { warm_until }, Some(latest)) = (self.attempt.phase, self.attempt.latest)
+            && latest.step >= warm_until
+        {
+            self.attempt.interruptions.upset_until(latest.step + steps);
+            self.reporter.pausing(UNTIMED);
+        }
+    }
+
+    fn report_interruption(&mut self, format: &Format) {
+        let Some((stretch, paused)) = self.attempt.interruptions.release() else { return };
+        self.reporter.paused(UNTIMED, paused.unwrap_or(0.0));
+        self.reporter.steps(stretch.to - offset(format), stretch.seconds, stretch.tokens, false);
+        self.reporter.mark(paused.is_none().then_some(HiddenPauses::InSteps));
     }
 
     fn report_pauses(&mut self) {

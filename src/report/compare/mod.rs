@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::estimate::Estimate;
+use crate::ledger::HiddenPauses;
 use crate::text::Printable;
 
 /// A run that is exactly at the limit fails, however the division rounds.
@@ -52,6 +53,7 @@ struct Entry {
     throughput_ratio_margin: Option<f64>,
     step_seconds: Option<f64>,
     goodput: Option<f64>,
+    goodput_unavailable: Option<HiddenPauses>,
     peak_memory_bytes: Option<f64>,
     joules_per_token: Option<f64>,
     regressions: usize,
@@ -129,6 +131,7 @@ impl Entry {
             throughput_ratio_margin: throughput_ratio.margin,
             step_seconds: run.steady_state.step_seconds.or(run.figures.step_seconds),
             goodput: run.figures.goodput,
+            goodput_unavailable: run.figures.goodput_unavailable,
             peak_memory_bytes: run.hardware.peak_memory_bytes,
             joules_per_token: run.hardware.joules_per_token,
             regressions: run.regressions.len(),
@@ -137,6 +140,7 @@ impl Entry {
                 .iter()
                 .cloned()
                 .chain(run.mfu_unavailable.iter().map(|gap| format!("No MFU: {}.", gap.detail)))
+                .chain(run.figures.goodput_unavailable.map(|why| format!("No goodput: {}.", why.detail())))
                 .collect(),
         }
     }

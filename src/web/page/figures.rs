@@ -1,5 +1,6 @@
 //! Each figure with its formula, and the sums that went into it.
 
+use super::notices::sentence;
 use super::overview::{Figure, Scope, Series, Share};
 use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
 use crate::report::units::{duration, memory, precise, significant};
@@ -75,6 +76,7 @@ impl Sums<'_> {
         let Tally { flop_rate, throughput, step_seconds, seconds, .. } = self.tally;
         let mean = |sum: f64| sum / self.ranks.max(1) as f64;
         let no_steps = figures.step_seconds.is_none();
+        let no_goodput = figures.goodput_unavailable.map_or(self.no_mfu.into(), |why| sentence(why.detail()));
         [
             Figure::new("TFLOP/s per device", figures.flops_per_second_per_device.map(|rate| significant(rate / 1e12)))
                 .dividing(
@@ -99,7 +101,7 @@ impl Sums<'_> {
                     ["training time", "all time"],
                     [seconds.train, seconds.sum()].map(|sum| format!("{} s", precise(mean(sum)))),
                 )
-                .meaning("The rest went into pauses, warm-up and restarts. Means over ranks.", self.no_mfu),
+                .meaning("The rest went into pauses, warm-up and restarts. Means over ranks.", &no_goodput),
         ]
     }
 

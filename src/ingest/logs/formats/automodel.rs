@@ -1,7 +1,7 @@
 //! NeMo Automodel: `step 40 | epoch 0 | loss 2.8200 | … | tps 65536.00(8192.00/gpu) | num_label_tokens 61480`.
 
 use super::fields::{amount, clock, count};
-use super::{Format, Numbering};
+use super::{Format, Numbering, Parser};
 use crate::ingest::logs::entry::{Entry, Pace, Progress};
 
 pub const FORMAT: Format = Format {
@@ -9,12 +9,35 @@ pub const FORMAT: Format = Format {
     numbering: Numbering::FromZero,
     warmup_steps: 1,
     every_rank_logs: false,
-    parser: || Box::new(entry),
+    parser: || Box::<Automodel>::default(),
 };
 
+const STEPS: &str = "- Max train steps:";
+
+#[derive(Default)]
+struct Automodel {
+    /// As announced at the start. No line tells of the end.
+    steps: Option<u64>,
+}
+
+impl Parser for Automodel {
+    fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
+        if line.contains("[val]") || line.contains("Saving checkpoint to") {
+            // The timer runs from the end of one step to the end of the next.
+            entries.push(Entry::Interruption(1));
+        } else if let Some(progress) = progress(line) {
+            entries.push(Entry::Progress(progress));
+            entries.extend((Some(progress.step + 1) == self.steps).then_some(Entry::End));
+        } else if line.contains(STEPS) {
+            self.steps = count(line, STEPS, " ");
+            entries.push(Entry::Start(None));
+        }
+    }
+}
+
 /// The rate in brackets is left unread: under tensor or pipeline parallelism it is not that of one device.
-fn entry(line: &str) -> Option<Entry> {
-    let rate = amount(line, "| tps ", "( ").filter(|_| line.contains("| epoch ") && !line.contains("[val]"))?;
+fn progress(line: &str) -> Option<Progress> {
+    let rate = amount(line, "| tps ", "( ").filter(|_| line.contains("| epoch "))?;
     let progress = Progress::of_one_step(count(line, "step ", " ")?, Pace::TokensPerSecond(rate));
-    Some(Entry::Progress(Progress { clock: clock(line), ..progress }))
+    Some(Progress { clock: clock(line), ..progress })
 }

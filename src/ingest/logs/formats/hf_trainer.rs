@@ -198,7 +198,7 @@ impl Mark {
 
 fn progress(step: u64, steps: u64, seconds: f64, tokens_per_step: Option<f64>) -> Entry {
     let (pace, batch) = (Pace::StepSeconds(seconds / steps as f64), tokens_per_step.map(Batch::Tokens));
-    Entry::Progress(Progress { step, measured: Some(steps), pace, batch, clock: None })
+    Entry::Progress(Progress { measured: Some(steps), batch, ..Progress::of_one_step(step, pace) })
 }
 
 /// `eval_runtime`, or `eval_NAME_runtime` for one of several datasets.

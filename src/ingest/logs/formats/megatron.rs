@@ -5,6 +5,7 @@
 use super::fields::{amount, clock, count};
 use super::{Format, Numbering, Parser};
 use crate::ingest::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED, is_out_of_turn};
+use crate::ledger::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "Megatron",
@@ -91,7 +92,9 @@ impl Megatron {
         }
         self.previous = Some(logged);
         let (pace, batch) = (Pace::StepSeconds(seconds), batch.map(Batch::Sequences));
-        entries.push(Entry::Progress(Progress { step: logged.step, measured: None, pace, batch, clock: logged.clock }));
+        let (step, clock) = (logged.step, logged.clock);
+        let hidden = clock.is_none().then_some(HiddenPauses::BetweenSteps);
+        entries.push(Entry::Progress(Progress { step, measured: None, pace, batch, clock, hidden }));
         entries.extend((Some(logged.step) == logged.total).then_some(Entry::End));
     }
 }

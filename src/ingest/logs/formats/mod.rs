@@ -4,6 +4,7 @@ mod automodel;
 mod bar;
 mod fields;
 mod hf_trainer;
+mod lightning;
 mod maxtext;
 mod megatron;
 mod nemo;

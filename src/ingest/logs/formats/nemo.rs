@@ -1,8 +1,9 @@
 //! NeMo and BioNeMo: `Training epoch 0, iteration 40/499 | global_step: 40 | train_step_timing in s: 2 | …`.
 
 use super::fields::{amount, count};
-use super::{Format, Numbering, Parser};
+use super::{Format, Numbering, Parser, lightning};
 use crate::ingest::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED};
+use crate::ledger::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "NeMo",
@@ -21,10 +22,8 @@ impl Parser for Nemo {
             entries.extend(line.contains(&format!("iteration {0}/{0} ", progress.step)).then_some(Entry::End));
         } else if line.contains("Validation: iteration") {
             entries.push(Entry::Pausing(UNTIMED));
-        } else if line.contains("Restored all states from the checkpoint") {
-            entries.push(Entry::Start(None));
-        } else if line.contains("`Trainer.fit` stopped") {
-            entries.push(Entry::End);
+        } else {
+            entries.extend(lightning::start_or_end(line));
         }
     }
 }
@@ -33,6 +32,8 @@ fn progress(line: &str) -> Option<Progress> {
     let seconds = amount(line, "train_step_timing in s:", " ")?;
     Some(Progress {
         batch: amount(line, "global_batch_size:", " ").map(Batch::Sequences),
+        // A launcher's timestamps would not tell either: these lines are not flushed, so they may come in bursts.
+        hidden: Some(HiddenPauses::BetweenSteps),
         ..Progress::of_one_step(count(line, "global_step:", " ")?, Pace::StepSeconds(seconds))
     })
 }

@@ -2,8 +2,9 @@
 
 use super::bar::Bar;
 use super::fields::{amount, count};
-use super::{Format, Numbering};
+use super::{Format, Numbering, lightning};
 use crate::ingest::logs::entry::{Entry, Pace, Progress};
+use crate::ledger::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "NxD Training",
@@ -11,19 +12,13 @@ pub const FORMAT: Format = Format {
     // `throughput` is a moving average over this many steps, and the first of them compiles.
     warmup_steps: 10,
     every_rank_logs: false,
-    parser: || Box::new(entry),
+    parser: || Box::new(|line: &str| lightning::start_or_end(line).or_else(|| progress(line))),
 };
 
 /// The bar shows values to three significant digits.
 const EXACT_BELOW: u64 = 1000;
 
-fn entry(line: &str) -> Option<Entry> {
-    if line.contains("Restored all states from the checkpoint") {
-        return Some(Entry::Start(None));
-    }
-    if line.contains("`Trainer.fit` stopped") {
-        return Some(Entry::End);
-    }
+fn progress(line: &str) -> Option<Entry> {
     let rate = amount(line, " throughput=", ",]")?;
     let mut step = count(line, " global_step=", ",]")?;
     if step >= EXACT_BELOW {
@@ -31,5 +26,6 @@ fn entry(line: &str) -> Option<Entry> {
         let earlier_epochs = count(line, "Epoch ", ":")?.checked_mul(bar.total)?;
         step = earlier_epochs.checked_add(bar.count)?.checked_sub(1)?;
     }
-    Some(Entry::Progress(Progress::of_one_step(step, Pace::SequencesPerSecond(rate))))
+    let progress = Progress::of_one_step(step, Pace::SequencesPerSecond(rate));
+    Some(Entry::Progress(Progress { hidden: Some(HiddenPauses::InSteps), ..progress }))
 }

@@ -48,7 +48,7 @@ impl Torchtitan {
 fn progress(line: &str) -> Option<Progress> {
     let rate = amount(line, " tps:", " ").filter(|_| line.contains(" loss:") && line.contains(" memory:"))?;
     let (step, pace) = (count(line, "step:", " ")?, Pace::TokensPerSecondPerDevice(rate));
-    Some(Progress { step, measured: None, pace, batch: None, clock: clock(line) })
+    Some(Progress { measured: None, clock: clock(line), ..Progress::of_one_step(step, pace) })
 }
 
 fn first_step(line: &str) -> Option<u64> {

@@ -93,7 +93,7 @@ function figures(scope, view) {
 function breakdown(scopes) {
   const title = "Where the peak went";
   const known = scopes.filter((scope) => scope.breakdown.length);
-  if (!known.length) return card("breakdown", title, null, h("p.quiet", {}, "This needs an MFU."));
+  if (!known.length) return card("breakdown", title, null, h("p.quiet", {}, "This needs an MFU and a goodput."));
   const isVisible = (part) => Math.abs(part?.share) >= 0.00005;
   const partOf = (scope, name) => scope.breakdown.find((part) => part.name === name);
   const fullest = known.reduce((a, b) => (b.breakdown.length > a.breakdown.length ? b : a));
