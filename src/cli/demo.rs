@@ -26,8 +26,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut signals = StopSignals::listen()?;
         let daemon = Daemon::start(&args.flags, &config).await?;
         tracing::info!("this job is simulated; watch it at http://{}/ and end it with Ctrl-C", daemon.address);
-        let played = demo::play(&daemon, signals.received()).await;
-        daemon.stop().await;
+        let played = daemon.until(demo::play(&daemon, signals.received())).await.unwrap_or(Ok(()));
+        daemon.stop().await?;
         played.context("the simulated job lost its daemon")
     })?;
     drop(folder);

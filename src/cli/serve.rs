@@ -35,9 +35,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     daemon::block_on(async {
         let mut signals = StopSignals::listen()?;
         let daemon = Daemon::start(&args.flags, &config).await?;
-        signals.received().await;
-        daemon.stop().await;
-        Ok(())
+        daemon.until(signals.received()).await;
+        daemon.stop().await
     })?;
     daemon::exit(0)
 }

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 
 use serde::Serialize;
 
+use super::fault::Fault;
 use super::health::{Health, HealthView};
 use crate::hardware;
 use crate::ingest::Outbox;
@@ -42,6 +43,7 @@ struct Shared {
     books: Mutex<Books>,
     board: hardware::Board,
     health: Health,
+    fault: Fault,
     connections: AtomicU64,
 }
 
@@ -77,6 +79,10 @@ impl Hub {
 
     pub fn health(&self) -> &Health {
         &self.0.health
+    }
+
+    pub fn fault(&self) -> &Fault {
+        &self.0.fault
     }
 
     pub fn observe(&self, observer: impl Observer + 'static) {

@@ -1,12 +1,15 @@
 //! Wires the parts together, and takes them down in order.
 
 mod allocator;
+mod fault;
 mod health;
 mod hub;
 pub mod log;
 mod samplers;
 mod service;
 mod stderr;
+#[cfg(test)]
+mod tests;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -53,6 +56,7 @@ impl Daemon {
         survive_file_size_limits();
         let connections = make_room_for_connections();
         let hub = Hub::default();
+        hub.fault().watch_this_thread();
         let settings = Input::Settings(Box::new(config.ledger_settings()?));
         // Before the socket, whose presence tells a trainer that the client is in place.
         launch::start(&options.launch)?;
@@ -72,9 +76,18 @@ impl Daemon {
         Ok(Daemon { hub, socket: path, address, drain: options.drain, ingest, web, ticker, sources, sinks })
     }
 
-    /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks.
-    pub async fn stop(self) {
-        if !self.drain.is_zero() {
+    /// Waits for `end`, or returns `None` when the daemon cannot go on. Either way it is to be stopped next.
+    pub async fn until<T>(&self, end: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            outcome = end => Some(outcome),
+            () = self.hub.fault().happened() => None,
+        }
+    }
+
+    /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks. An error says why the
+    /// daemon could not go on.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        if !self.drain.is_zero() && self.hub.fault().check().is_ok() {
             tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
             _ = tokio::time::timeout(self.drain, self.web.next_scrape()).await;
         }
@@ -83,6 +96,7 @@ impl Daemon {
         self.ingest.stop().await;
         self.ticker.abort();
         service::stop(self.sinks, SINKS_STOP_WITHIN).await;
+        self.hub.fault().check()
     }
 }
 

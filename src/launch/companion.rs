@@ -128,8 +128,8 @@ fn serve(flags: &Flags, config: Config, mut link: &UnixStream) -> anyhow::Result
         hub.observe(names.clone());
         _ = link.write_all(b"\n");
         link.set_nonblocking(true)?;
-        _ = tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut [0]).await;
-        daemon.stop().await;
+        daemon.until(tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut [0])).await;
+        daemon.stop().await?;
 
         let views: Vec<_> = hub.with_ledger(|ledger, now| {
             let mut names = names.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -45,6 +45,7 @@ pub fn start(context: &Context, path: &Path, job: &JobOptions) -> anyhow::Result
     let (wake, woken) = mpsc::sync_channel(1);
     let (stop, notice, path) = (stopping.clone(), wake.clone(), path.to_owned());
     let thread = std::thread::Builder::new().name("log".into()).spawn(move || {
+        follower.hub.fault().watch_this_thread();
         let _watcher = watch(path, notice).inspect_err(|error| debug!("the log is only polled: {error}"));
         follower.run(&woken, &stop);
     })?;
