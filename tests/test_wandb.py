@@ -2,6 +2,7 @@
 
 import base64
 import socket
+import sys
 
 import pytest
 from pytest import approx
@@ -205,6 +206,35 @@ def test_a_job_that_dies_and_stays_away_is_marked_as_failed(server, start):
     rank.steady(range(11))
     rank.close()
     assert (until_ended(server).exitcode, column(server)) == (1, [10])
+
+
+@pytest.mark.parametrize(("dies", "exitcode"), [(True, 1), (False, None)])
+def test_a_daemon_that_stops_fails_only_a_job_that_died_before(server, start, dies, exitcode):
+    daemon = start()
+    rank = daemon.rank()
+    rank.steady(range(11))
+    daemon.until("mfud_step", 10)
+    if dies:
+        rank.close()
+        daemon.until("mfud_rank_state", 1, state="lost")
+    assert daemon.stop() == 0
+    assert (server.run().exitcode, column(server)) == (exitcode, [10])
+
+
+CRASH = """
+import os, mfud
+tracker = mfud.Tracker(run="r", flops_per_token=1e6, device={"peak_tflops": 1})
+while tracker.latest is None:
+    tracker.add(tokens=100)
+    tracker.step()
+os._exit(3)
+"""
+
+
+def test_a_crash_under_mfud_run_is_marked_as_failed(server, tmp_path):
+    flags = ["--listen", "127.0.0.1:0", "--journal", tmp_path / "journal", "--wandb-project", "p"]
+    done = mfud("run", *flags, "--", sys.executable, "-c", CRASH, env=server.env(tmp_path), check=False)
+    assert (done.returncode, server.run().exitcode) == (3, 1), done.stderr
 
 
 def test_rows_are_gathered_between_flushes_and_leave_at_the_end(server, start):

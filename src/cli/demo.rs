@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use crate::config::Flags;
-use crate::daemon::{self, Daemon, StopSignals};
+use crate::daemon::{self, Daemon, Job, StopSignals};
 use crate::demo;
 
 /// Run the daemon with a simulated job on 8 GPUs; needs neither a GPU nor Python
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let daemon = Daemon::start(&args.flags, &config).await?;
         tracing::info!("this job is simulated; watch it at http://{}/ and end it with Ctrl-C", daemon.address);
         let played = daemon.until(demo::play(&daemon, signals.received())).await.unwrap_or(Ok(()));
-        daemon.stop().await?;
+        daemon.stop(Job::MayGoOn).await?;
         played.context("the simulated job lost its daemon")
     })?;
     drop(folder);

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use crate::config::{Config, Flags};
-use crate::daemon::{self, Daemon, StopSignals};
+use crate::daemon::{self, Daemon, Job, StopSignals};
 use crate::export::{otlp, wandb};
 use crate::ledger::{Input, Ledger};
 use crate::text::Printable;
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut signals = StopSignals::listen()?;
         let daemon = Daemon::start(&args.flags, &config).await?;
         daemon.until(signals.received()).await;
-        daemon.stop().await
+        daemon.stop(Job::MayGoOn).await
     })?;
     daemon::exit(0)
 }

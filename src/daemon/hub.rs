@@ -21,6 +21,8 @@ use crate::protocol::Rejection;
 pub trait Observer: Send {
     fn input(&mut self, _now: f64, _input: &Input) {}
     fn event(&mut self, _event: &Event) {}
+    /// The daemon is about to close the connections of ranks that may train on. Their loss says nothing of their job.
+    fn hanging_up(&mut self) {}
 }
 
 /// Everything that is exported, at one moment. As JSON it is `/api/v1/runs`.
@@ -102,6 +104,10 @@ impl Hub {
         if books.ledger.is_seated(connection) {
             _ = books.submit(self.now(), &Input::Disconnect { connection });
         }
+    }
+
+    pub(super) fn announce_hang_up(&self) {
+        self.books().observers.iter_mut().for_each(|observer| observer.hanging_up());
     }
 
     pub fn submit(&self, input: &Input) -> Result<(), Rejection> {

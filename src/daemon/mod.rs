@@ -47,6 +47,13 @@ pub struct Daemon {
     sinks: Vec<Service>,
 }
 
+/// What is known of the training when its daemon stops.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Job {
+    MayGoOn,
+    IsOver,
+}
+
 impl Daemon {
     /// Starts serving, in the current runtime. `config` is what `flags` loaded, with any defaults of the command.
     pub async fn start(flags: &Flags, config: &Config) -> anyhow::Result<Daemon> {
@@ -86,13 +93,16 @@ impl Daemon {
 
     /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks. An error says why the
     /// daemon could not go on.
-    pub async fn stop(self) -> anyhow::Result<()> {
+    pub async fn stop(self, job: Job) -> anyhow::Result<()> {
         if !self.drain.is_zero() && self.hub.fault().check().is_ok() {
             tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
             _ = tokio::time::timeout(self.drain, self.web.next_scrape()).await;
         }
         self.web.stop().await;
         service::stop(self.sources, SOURCES_STOP_WITHIN).await;
+        if job == Job::MayGoOn {
+            self.hub.announce_hang_up();
+        }
         self.ingest.stop().await;
         self.ticker.abort();
         service::stop(self.sinks, SINKS_STOP_WITHIN).await;

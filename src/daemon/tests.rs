@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use super::{Daemon, Observer, block_on};
+use super::{Daemon, Job, Observer, block_on};
 use crate::config::Flags;
 use crate::ledger::{Event, Input};
 use crate::protocol::{Hello, Message};
@@ -39,7 +39,7 @@ fn a_panic_of_the_ticker_ends_the_daemon_with_an_error() {
         daemon.hub.submit(&Input::Message { connection: daemon.hub.connect(None), message })?;
         let life = async {
             daemon.until(std::future::pending::<()>()).await;
-            daemon.stop().await
+            daemon.stop(Job::MayGoOn).await
         };
         tokio::time::timeout(Duration::from_secs(60), life).await?
     });

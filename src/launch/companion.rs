@@ -24,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::supervisor::{PASSED_ON, Supervisor};
 use super::{client, say};
 use crate::config::{Config, Flags};
-use crate::daemon::{self, Daemon, Observer};
+use crate::daemon::{self, Daemon, Job, Observer};
 use crate::ledger::Event;
 use crate::report;
 
@@ -128,8 +128,8 @@ fn serve(flags: &Flags, config: Config, mut link: &UnixStream) -> anyhow::Result
         hub.observe(names.clone());
         _ = link.write_all(b"\n");
         link.set_nonblocking(true)?;
-        daemon.until(tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut [0])).await;
-        daemon.stop().await?;
+        let closed = daemon.until(tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut [0])).await;
+        daemon.stop(if closed.is_some() { Job::IsOver } else { Job::MayGoOn }).await?;
 
         let views: Vec<_> = hub.with_ledger(|ledger, now| {
             let mut names = names.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -47,7 +47,7 @@ pub enum Phase {
     Finished,
     /// Its ranks went without `bye`, at this time.
     Lost(Instant),
-    /// The job goes on, but this node no longer speaks for it.
+    /// The job goes on, but this daemon no longer speaks for it.
     Moved,
 }
 

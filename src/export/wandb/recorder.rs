@@ -24,6 +24,7 @@ pub struct Recorder<F> {
     attempt: Arc<str>,
     /// The last window of the followed log.
     log_place: Option<LogPlace>,
+    is_hanging_up: bool,
 }
 
 struct Held {
@@ -35,7 +36,8 @@ struct Held {
 impl<F: FnMut(String)> Recorder<F> {
     /// `start_writer` is given the id of each run that has no writer yet.
     pub fn new(queue: Arc<Queue>, default_group: Option<String>, start_writer: F) -> Self {
-        Recorder { queue, default_group, start_writer, held: HashMap::new(), attempt: Arc::default(), log_place: None }
+        let (held, attempt, log_place) = Default::default();
+        Recorder { queue, default_group, start_writer, held, attempt, log_place, is_hanging_up: false }
     }
 
     fn hold(&mut self, run: &Arc<str>, info: &RunInfo) {
@@ -85,8 +87,13 @@ impl<F: FnMut(String) + Send> Observer for Recorder<F> {
             }
             Event::Window { window, .. } => self.record(window),
             Event::Ended { run, finished: true } => self.let_go(run, Phase::Finished),
+            Event::Ended { run, finished: false } if self.is_hanging_up => self.let_go(run, Phase::Moved),
             Event::Ended { run, finished: false } => self.let_go(run, Phase::Lost(Instant::now())),
             _ => {}
         }
+    }
+
+    fn hanging_up(&mut self) {
+        self.is_hanging_up = true;
     }
 }

@@ -104,9 +104,8 @@ impl Writer {
 fn ending(standing: &Standing, now: Instant) -> Option<Ending> {
     match standing.phase {
         Phase::Finished => Some(Ending::ExitCode(0)),
-        Phase::Lost(since) if now >= since + RETURN_WITHIN => Some(Ending::ExitCode(1)),
+        Phase::Lost(since) if standing.stopping || now >= since + RETURN_WITHIN => Some(Ending::ExitCode(1)),
         Phase::Moved => Some(Ending::Open),
-        // A daemon that stops loses its ranks too, though they train on.
         Phase::Live | Phase::Lost(_) => standing.stopping.then_some(Ending::Open),
     }
 }
