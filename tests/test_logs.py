@@ -366,6 +366,19 @@ def test_silence_is_a_stall_unless_the_logs_lines_are_far_apart(serve, tmp_path)
     assert sparse.until("mfud_rank_state", 1, timeout=10, state="training").get("mfud_steps_total") == 2
 
 
+def test_a_follower_heeds_a_reloaded_stall_after(serve, tmp_path):
+    config = tmp_path / "mfud.toml"
+    config.write_text('stall_after = "1h"')
+    (tmp_path / "sparse.log").write_text(nemo(40, 41, seconds=200))
+    daemon = serve("--follow", tmp_path / "sparse.log", "--config", config, *flags())
+    daemon.until("mfud_step", 41)
+    config.write_text('stall_after = "2s"')
+    daemon.until_logged("reloaded: `stall_after`")
+    daemon.rank(run="silent", warmup_steps=0).steady([0])
+    daemon.until("mfud_rank_state", 1, run="silent", state="stalled")
+    daemon.until("mfud_rank_state", 1, timeout=10, run="sparse", state="training")
+
+
 def test_a_follower_says_what_it_lacks(serve, tmp_path):
     path = tmp_path / "train.log"
     path.write_text("loading the data\n")

@@ -160,6 +160,10 @@ impl Ledger {
         self.events.pop_front()
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.node.settings
+    }
+
     /// Whether a connection speaks for a rank.
     pub fn is_seated(&self, connection: ConnectionId) -> bool {
         self.seats.contains_key(&connection)

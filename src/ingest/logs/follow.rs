@@ -30,7 +30,7 @@ pub fn start(context: &Context, path: &Path, job: &JobOptions) -> anyhow::Result
         shown: Printable(&path.to_string_lossy()).to_string(),
         tail: Tail::new(path.into()),
         reader: Reader::new(job, &name, format!("log-{}", hub.now()))?,
-        seat: Seat::new(hub.clone(), settings.stall_after),
+        seat: Seat::new(hub.clone()),
         hub,
         condition: None,
         has_text: false,

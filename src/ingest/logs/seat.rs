@@ -12,7 +12,6 @@ const GAPS_ALLOWED: f64 = 5.0;
 
 pub struct Seat {
     hub: Hub,
-    stall_after: f64,
     connection: Option<ConnectionId>,
     hello: Option<Message>,
     report: Option<Report>,
@@ -24,8 +23,8 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub fn new(hub: Hub, stall_after: f64) -> Seat {
-        Seat { hub, stall_after, connection: None, hello: None, report: None, gap: 0.0, logged: 0.0, sent: 0.0 }
+    pub fn new(hub: Hub) -> Seat {
+        Seat { hub, connection: None, hello: None, report: None, gap: 0.0, logged: 0.0, sent: 0.0 }
     }
 
     pub fn send(&mut self, message: Message) {
@@ -49,14 +48,14 @@ impl Seat {
 
     /// How long the log may be silent while its job trains.
     pub fn patience(&self) -> f64 {
-        self.stall_after.max(GAPS_ALLOWED * self.gap)
+        self.stall_after().max(GAPS_ALLOWED * self.gap)
     }
 
     /// Repeats the latest report while the next line of a sparse log is not yet overdue.
     pub fn keep_alive(&mut self) {
-        let now = self.hub.now();
-        let is_due = now - self.sent > self.stall_after / 2.0;
-        let is_early = now - self.logged + self.stall_after < self.patience();
+        let (now, stall_after) = (self.hub.now(), self.stall_after());
+        let is_due = now - self.sent > stall_after / 2.0;
+        let is_early = now - self.logged + stall_after < self.patience();
         if let Some(report) = self.report.clone().filter(|_| self.gap > SPARSE_SECONDS && is_due && is_early) {
             self.submit(Message::Step(report));
         }
@@ -67,6 +66,11 @@ impl Seat {
         if let Some(connection) = self.connection.take() {
             self.hub.disconnect(connection);
         }
+    }
+
+    /// The ledger's, which a reload may have changed.
+    fn stall_after(&self) -> f64 {
+        self.hub.with_ledger(|ledger, _| ledger.settings().stall_after)
     }
 
     /// The new connection takes the rank over from the old one, which therefore needs no closing.
