@@ -176,6 +176,18 @@ def test_completions_know_the_daemons_flags():
     assert "--stall-after" in mfud("completions", "bash").stdout
 
 
+def test_a_regression_that_a_further_drop_replaces_is_logged_as_over(serve):
+    daemon = serve()
+    rank = daemon.rank(log_every=1, warmup_steps=0)
+    t = wait = 0.0
+    rank.report(0, t, 0, data_wait=wait)
+    for step, (seconds, waited) in enumerate([(1, 0)] * 20 + [(1.2, 0)] * 10 + [(2, 0.8)] * 10, 1):
+        t, wait = t + seconds, wait + waited
+        rank.report(step, t, 8000 * step, data_wait=wait)
+    daemon.until_logged("at step 31: rank 0 waits")
+    assert "the regression of step 21 is over at step 31" in daemon.log.split("at step 31: rank 0 waits")[0]
+
+
 def test_a_closed_pipe_is_no_panic():
     reader, writer = os.pipe()
     os.close(reader)

@@ -201,13 +201,13 @@ impl Run {
             tally,
             ranks,
         };
-        let change = self.detector.observe(&window, node.settings.expect_mfu);
+        let changes = self.detector.observe(&window, node.settings.expect_mfu);
         window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
 
         let window = Arc::new(window);
         let listeners = self.ranks.values().filter_map(|rank| rank.listener).collect();
         events.push_back(Event::Window { window: window.clone(), listeners });
-        events.extend(change.map(|regression| Event::Regression { run: self.name.clone(), regression }));
+        events.extend(changes.into_iter().map(|regression| Event::Regression { run: self.name.clone(), regression }));
         self.last_window = Some(window);
     }
 }

@@ -16,7 +16,7 @@ pub fn merge(nodes: Vec<Vec<Regression>>) -> Vec<Regression> {
             }
             same
         });
-        // One that a further drop took the place of has no event for its end.
+        // One that was open when its daemon ended may have no event for its end.
         for later in 1..regressions.len() {
             let step = regressions[later].step;
             regressions[later - 1].ended_step.get_or_insert(step);

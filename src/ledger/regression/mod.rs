@@ -91,11 +91,17 @@ impl Detector {
         losses.fold(0.0, f64::max).min(drop).max(0.0)
     }
 
-    /// Takes a window. Returns the regression that begins or ends with it.
-    pub(super) fn observe(&mut self, window: &Window, expected: Option<f64>) -> Option<Regression> {
+    /// Takes a window. Returns the regression that ends with it, then the one that begins.
+    pub(super) fn observe(&mut self, window: &Window, expected: Option<f64>) -> Vec<Regression> {
         let past_first_window = std::mem::replace(&mut self.past_first_window, true);
-        let mfu = window.figures.mfu.filter(|_| past_first_window && !window.implausible)?;
-        self.judge(Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) }, expected)
+        let Some(mfu) = window.figures.mfu.filter(|_| past_first_window && !window.implausible) else {
+            return Vec::new();
+        };
+        let was_open = self.open().is_some();
+        let observation = Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) };
+        let Some(change) = self.judge(observation, expected) else { return Vec::new() };
+        let replaced = self.regressions.iter().nth_back(1).filter(|_| was_open && change.ended_step.is_none());
+        replaced.cloned().into_iter().chain([change]).collect()
     }
 
     fn judge(&mut self, observation: Observation, expected: Option<f64>) -> Option<Regression> {
