@@ -41,10 +41,15 @@ pub fn grouped(number: impl Into<u128>) -> String {
     text
 }
 
-/// A ratio as a percentage, with a decimal only where that tells something: `41%`, `40.5%`, `0.25%`.
+/// A ratio as a percentage, with a decimal only where that tells something: `41%`, `40.5%`, `0.25%`. Only zero is `0%`.
 pub fn percent(ratio: f64) -> String {
-    let digits = if ratio.abs() < 0.01 { 2 } else { 1 };
-    format!("{}%", trimmed(ratio * 100.0, digits))
+    let percent = ratio * 100.0;
+    match percent.abs() {
+        0.0 => "0%".into(),
+        ..1e-6 => format!("{percent:.0e}%"),
+        size @ ..0.01 => format!("{}%", trimmed(percent, (1.0 - size.log10().floor()) as usize)),
+        size => format!("{}%", trimmed(percent, if size < 1.0 { 2 } else { 1 })),
+    }
 }
 
 /// A number with at most this many decimals, which must be one or more, and no trailing zero among them.
@@ -99,6 +104,11 @@ mod tests {
     #[test]
     fn percentages_drop_empty_decimals() {
         assert_eq!([0.0, 0.0025, 0.4, 0.4053, 1.0].map(percent), ["0%", "0.25%", "40%", "40.5%", "100%"]);
+    }
+
+    #[test]
+    fn a_tiny_share_is_not_shown_as_none() {
+        assert_eq!([4.2e-5, -3e-7, 2e-12, -0.0].map(percent), ["0.0042%", "-0.00003%", "2e-10%", "0%"]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::notices::sentence;
 use super::overview::{Figure, Scope, Series, Share};
 use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
 use crate::report::units::{duration, memory, precise, significant};
-use crate::text::scaled;
+use crate::text::{percent, scaled};
 
 const CAPACITY: &str = "peak FLOP/s × training time";
 const NO_COUNTERS: &str = "No counter of this run's devices gives it; `mfud doctor` says what this node offers.";
@@ -21,6 +21,9 @@ pub struct Sums<'a> {
 
 /// A ratio as a percentage whose width stays the same from window to window.
 pub fn steady_percent(ratio: f64) -> String {
+    if ratio != 0.0 && ratio.abs() < 1e-5 {
+        return percent(ratio);
+    }
     let digits = if ratio != 0.0 && ratio.abs() < 0.001 { 3 } else { 1 };
     // Adding zero turns the negative zero of an empty sum into zero.
     format!("{:.digits$}%", 100.0 * ratio + 0.0)
