@@ -1,6 +1,7 @@
 """The daemon's life: its socket, its start and its end."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -186,6 +187,29 @@ def test_a_regression_that_a_further_drop_replaces_is_logged_as_over(serve):
         rank.report(step, t, 8000 * step, data_wait=wait)
     daemon.until_logged("at step 31: rank 0 waits")
     assert "the regression of step 21 is over at step 31" in daemon.log.split("at step 31: rank 0 waits")[0]
+
+
+def test_a_rank_that_a_restart_has_moved_away_is_no_longer_lost(serve, tmp_path):
+    daemon = serve("--stall-after", "1ms", "--journal", tmp_path)
+    stays, moves = (daemon.rank(rank=n, world_size=2, attempt="a") for n in (0, 1))
+    moves.steady(range(11))
+    moves.close()
+    daemon.until("mfud_rank_state", 1, rank=1, state="lost")
+    stays.steady(range(21))
+    assert daemon.until("mfud_step", 20).get("mfud_rank_state", rank=1, state="lost") == 1
+
+    stays.close()
+    again = daemon.rank(rank=0, world_size=2, attempt="b", first_step=20, warmup_steps=0)
+    again.steady([20])
+    daemon.until("mfud_rank_state", 1, rank=0, state="stalled")  # so `--stall-after` has passed
+    again.steady([30])
+    scrape = daemon.until("mfud_step", 30)
+    assert (scrape.all("mfud_rank_state", rank=1), scrape.get("mfud_tokens_total", rank=1)) == ([], 80_000)
+    again.bye()
+    daemon.until_logged("r: finished")
+    daemon.stop()
+    [run] = json.loads(mfud("report", tmp_path, "--json").stdout)["runs"]
+    assert run["state"] == "finished" and "cover 1 of 2 ranks" in run["notes"][0]
 
 
 def test_a_closed_pipe_is_no_panic():

@@ -24,7 +24,7 @@ pub enum RankState {
     Stalled,
     Lost,
     Finished,
-    /// Beyond the world size of a later attempt. Only its counters are still exported.
+    /// Beyond the world size of a later attempt, or moved by it to another node. Only its counters are still exported.
     Retired,
 }
 

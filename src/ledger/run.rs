@@ -33,6 +33,8 @@ pub struct Run {
     /// The ranks that have said hello, or closed a window, since the job last started. Another attempt of one of them
     /// means a new start. Without the windows, a straggler of the old attempt would shut out every step done again.
     started: BTreeSet<u32>,
+    /// When the job last started again, until the ranks that stayed away have been retired.
+    restarted: Option<f64>,
 }
 
 impl Run {
@@ -49,6 +51,7 @@ impl Run {
             windows: OpenWindows::default(),
             cross_check: CrossCheck::default(),
             started: BTreeSet::new(),
+            restarted: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl Run {
         let resumed = earlier.as_ref().is_some_and(|earlier| earlier.is_resumed_by(hello));
         if !resumed && (self.ended.is_some() || self.started.contains(&hello.rank)) {
             self.start_again(node, events);
+            self.restarted = Some(now);
         }
         let mut rank = Rank::new(now, connection, hello, node);
         if let Some(earlier) = earlier {
@@ -153,6 +157,15 @@ impl Run {
         dismissed
     }
 
+    /// A job that has restarted and trains without a lost rank of this node has that rank elsewhere.
+    fn retire_moved(&mut self) {
+        for (_, rank) in self.ranks.iter_mut().filter(|(number, _)| !self.started.contains(number)) {
+            if rank.link == Link::Gone(RankState::Lost) {
+                rank.link = Link::Gone(RankState::Retired);
+            }
+        }
+    }
+
     /// The job has restarted, perhaps from an earlier step, so its windows begin anew.
     fn start_again(&mut self, node: &Node, events: &mut Events) {
         self.close_due_windows(f64::INFINITY, node, events);
@@ -201,6 +214,10 @@ impl Run {
             tally,
             ranks,
         };
+        // Ranks do not all connect at once, and one that is only late must keep its time of restart.
+        if self.restarted.take_if(|restarted| window.time - *restarted > node.settings.stall_after).is_some() {
+            self.retire_moved();
+        }
         let changes = self.detector.observe(&window, node.settings.expect_mfu);
         window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
 

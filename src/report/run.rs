@@ -128,7 +128,10 @@ impl Run {
         // The latest start describes the run, unless it is a pipeline stage that has no cost.
         let speaker = parts.iter().max_by_key(|part| !part.view.info.flops_source.is_empty())?;
         let info = speaker.view.info.clone();
-        let current: Vec<_> = ranks.range(..info.world_size).filter_map(|(_, lives)| Some(lives.last()?.0)).collect();
+        let current = ranks.range(..info.world_size).filter_map(|(_, lives)| {
+            lives.iter().map(|(rank, _)| *rank).rfind(|rank| rank.state != RankState::Retired)
+        });
+        let current: Vec<_> = current.collect();
         let most = |count: fn(&RankView) -> u64| {
             let sum = |lives: &Lives| lives.iter().map(|(rank, _)| count(rank)).fold(0, u64::saturating_add);
             ranks.values().map(sum).max().unwrap_or(0)

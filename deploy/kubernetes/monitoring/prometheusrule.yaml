@@ -82,7 +82,7 @@ spec:
     - name: mfud.runs.rules
       interval: 30s
       rules:
-        # A rank that has moved is still `lost` on its old node, so the liveliest state wins.
+        # A rank that has moved is `lost` on its old node for a while, so the liveliest state wins.
         # The last line remembers finished ranks for as long as the run is seen: one rank may go on saving long after.
         - record: run_rank:mfud_rank_state:current
           expr: |

@@ -137,3 +137,16 @@ fn a_straggler_of_the_old_attempt_does_not_shut_out_the_windows_of_the_new() {
     assert_eq!(bench.window().step, 10);
     assert_near(bench.run().mfu, 0.2);
 }
+
+#[test]
+fn a_rank_that_is_late_after_a_restart_keeps_its_time_of_restart() {
+    let mut bench = Bench::default();
+    let hello = |rank: u32| json!({"rank": rank, "world_size": 2});
+    [0, 1].map(|rank| bench.start(hello(rank))).into_iter().for_each(|rank| bench.disconnect(rank));
+    let early = bench.start(hello(0));
+    bench.wait(30.0);
+    bench.steady(early, 10);
+    assert_eq!((bench.window().step, bench.rank(1).state), (10, RankState::Lost));
+    bench.start(hello(1));
+    assert_near(bench.rank(1).seconds.restart, 30.0);
+}
