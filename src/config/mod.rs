@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use layers::Flags;
+pub use model::{DEFAULT_LORA_TARGETS, lora};
 use serde::Serialize;
 use serde_json::Value;
 

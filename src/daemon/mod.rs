@@ -142,6 +142,10 @@ pub fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 async fn tick(hub: Hub) {
     loop {
         tokio::time::sleep(TICK).await;

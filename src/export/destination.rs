@@ -14,10 +14,6 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 /// No error quotes the text, since a URL may hold a secret.
 pub fn parse_url(text: &str) -> anyhow::Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));

@@ -36,7 +36,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(folder: PathBuf, folder_bytes: u64, segment_bytes: u64, hub: Hub) -> Writer {
-        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let host = crate::daemon::host_name();
         let recording = recording_name(&host);
         let mfud = env!("CARGO_PKG_VERSION").into();
         let header = Header { v: VERSION, time: 0.0, recording, segment: 0, host, mfud, follows: None, gap: false };

@@ -16,7 +16,7 @@ use std::{env, panic, process};
 use anyhow::{Context, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, gethostname, setsid};
+use nix::unistd::{ForkResult, Pid, fork, setsid};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -185,8 +185,7 @@ fn client_folder(folder: &TempDir) -> PathBuf {
 /// A place of its own for each invocation, even where nodes share the working directory.
 fn journal_folder() -> PathBuf {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
-    let host = gethostname().unwrap_or_default();
-    Path::new(".mfud").join(format!("{time}-{}-{}", host.to_string_lossy().replace('/', "_"), process::id()))
+    Path::new(".mfud").join(format!("{time}-{}-{}", daemon::host_name().replace('/', "_"), process::id()))
 }
 
 /// The runs that were seen, including those that no longer linger at the end.

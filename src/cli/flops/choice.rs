@@ -1,10 +1,10 @@
 //! The flags that say which model is meant, shared by the calculators.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::model::{MAX_SEQ_LEN, Model};
-use crate::model_source;
+use crate::{config, model_source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -19,7 +19,7 @@ pub struct ModelFlags {
     #[arg(long, value_name = "R", value_parser = size())]
     lora_rank: Option<u64>,
     /// The modules that get an adapter, or `all-linear`
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "q_proj,v_proj", requires = "lora_rank")]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = config::DEFAULT_LORA_TARGETS, requires = "lora_rank")]
     lora_targets: Vec<String>,
 }
 
@@ -29,11 +29,8 @@ impl ModelFlags {
         Model::with_changes(&value, self.like.as_deref(), &self.set).context("cannot count this model")
     }
 
-    /// The LoRA flags as PEFT would write them.
     pub fn lora(&self) -> Option<Value> {
-        let names: Vec<_> = self.lora_targets.iter().map(|name| name.trim()).collect();
-        let targets = if names == ["all-linear"] { json!("all-linear") } else { json!(names) };
-        self.lora_rank.map(|rank| json!({"r": rank, "target_modules": targets}))
+        self.lora_rank.map(|rank| config::lora(rank, &self.lora_targets.join(",")))
     }
 }
 

@@ -5,7 +5,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use reqwest::Url;
 
-use crate::export::destination::{host_name, variable};
+use crate::daemon::host_name;
+use crate::export::destination::variable;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 

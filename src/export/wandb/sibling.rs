@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::history::{self, unwrapped};
-use crate::export::destination::host_name;
+use crate::daemon::host_name;
 use crate::ledger::RunInfo;
 use crate::text::shortened;
 

@@ -1,8 +1,7 @@
 //! What a log does not say about its job.
 
-use serde_json::{Value, json};
-
 use super::entry::{Batch, Pace, Progress};
+use crate::config;
 use crate::ledger::Settings;
 use crate::model::Recompute;
 use crate::peak::Precision;
@@ -74,27 +73,20 @@ impl JobOptions {
     /// A log is one rank that has all of the job's devices, and each of its lines closes a window.
     pub(super) fn hello(&self, default_name: &str) -> Result<Hello, Rejection> {
         let default_name = shortened(if default_name.is_empty() { "log" } else { default_name }, limits::LABEL_BYTES);
+        let lora_targets = self.lora_targets.as_deref().unwrap_or(config::DEFAULT_LORA_TARGETS);
         let hello = Hello {
             log_every: 1,
             token_scope: TokenScope::Job,
             flops_per_token: self.flops_per_token,
             seq_len: self.seq_len.map(f64::from),
             decoder_seq_len: self.decoder_seq_len.map(f64::from),
-            lora: self.lora(),
+            lora: self.lora_rank.map(|rank| config::lora(rank.into(), lora_targets)),
             precision: self.precision.unwrap_or_default().to_string(),
             recompute: self.recompute.unwrap_or_default(),
             device: Device { name: self.device.clone(), count: self.devices.unwrap_or(1), ..Device::default() },
             ..Hello::new(self.run.as_ref().unwrap_or(&default_name))
         };
         hello.check().map(|()| hello)
-    }
-
-    fn lora(&self) -> Option<Value> {
-        let targets = match self.lora_targets.as_deref().unwrap_or("q_proj,v_proj") {
-            all @ "all-linear" => json!(all),
-            names => names.split(',').map(str::trim).collect(),
-        };
-        Some(json!({"r": self.lora_rank?, "target_modules": targets}))
     }
 
     /// The flags that MFU needs of any log, and that are not given. A daemon may see its devices for itself.
