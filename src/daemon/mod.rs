@@ -91,8 +91,8 @@ impl Daemon {
         }
     }
 
-    /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks. An error says why the
-    /// daemon could not go on.
+    /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks. An error says why
+    /// the daemon could not go on.
     pub async fn stop(self, job: Job) -> anyhow::Result<()> {
         if !self.drain.is_zero() && self.hub.fault().check().is_ok() {
             tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
