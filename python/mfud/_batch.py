@@ -6,6 +6,7 @@ results are tensors on that GPU.
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Mapping
@@ -13,12 +14,15 @@ from typing import Any, NamedTuple
 
 from mfud import _cuda
 
-_INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
+INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
 _MASK_KEYS = ("attention_mask",)
 _POSITION_KEYS = ("position_ids", "positions")
 _BOUNDARY_KEYS = ("cu_seq_lens_q", "cu_seqlens_q", "cu_seqlens")
+_LENGTH_KEYS = frozenset((*_MASK_KEYS, *_POSITION_KEYS, *_BOUNDARY_KEYS))
 _COUNTS = {"tokens", "slots", "length_squares", "decoder_tokens", "flops"}
 _IGNORED_LABEL = -100
+
+_name_of = functools.lru_cache(maxsize=64)(str)
 
 
 class Layout(NamedTuple):
@@ -30,17 +34,23 @@ class Layout(NamedTuple):
     """Into how many slices each sequence was cut before this rank got one."""
 
 
-def terms(batch: Any, given: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
-    """The counts of `batch`, if any, under those that the caller has `given`: numbers, or tensors on a GPU."""
-    if unknown := given.keys() - _COUNTS:
-        raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(_COUNTS))}")
+def terms(batch: Any, given: Mapping[str, Any], layout: Layout) -> tuple[dict[str, Any], bool]:
+    """The counts of `batch`, if any, under those that the caller has `given`, and whether some are still on a GPU."""
     merged = {} if batch is None else count(batch, layout)
-    if given["tokens"] is not None:
-        merged.pop("length_squares", None)  # they belong to another number of tokens
-    merged.update((name, value) for name, value in given.items() if value is not None)
+    if given:
+        if unknown := given.keys() - _COUNTS:
+            raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(_COUNTS))}")
+        if given.get("tokens") is not None:
+            merged.pop("length_squares", None)  # they belong to another number of tokens
+        merged.update((name, value) for name, value in given.items() if value is not None)
     if not merged:
         raise ValueError("it needs a batch, tokens= or flops=")
-    return {name: _amount(name, value) for name, value in merged.items()}
+    on_gpu = False
+    for name in merged:
+        if given or type(merged[name]) is not int:
+            merged[name] = _amount(name, merged[name])
+            on_gpu = on_gpu or _cuda.holds(merged[name])
+    return merged, on_gpu
 
 
 def _amount(name: str, value: Any) -> Any:
@@ -55,15 +65,20 @@ def _amount(name: str, value: Any) -> Any:
 
 def count(batch: Any, layout: Layout) -> dict[str, Any]:
     """The protocol's totals for one micro-batch. What cannot be seen without waiting for a device is left out."""
-    fields = _fields(batch)
-    inputs = _inputs(fields)
-    shape = tuple(inputs.shape)
-    are_raw_pixels = "uint8" in str(inputs.dtype) and len(shape) > 3
-    if "float" in str(inputs.dtype) or are_raw_pixels or inputs is fields.get("pixel_values"):
+    fields = batch if type(batch) is dict else _fields(batch)
+    for key in INPUT_KEYS:
+        if (shape := getattr(fields.get(key), "shape", None)) is not None:
+            break
+    else:
+        raise ValueError(f"a batch is a tensor, or holds one as {', '.join(INPUT_KEYS)}; for others, pass tokens=")
+    inputs, shape = fields[key], tuple(shape)
+    dtype = _name_of(inputs.dtype)
+    if "float" in dtype or ("uint8" in dtype and len(shape) > 3) or inputs is fields.get("pixel_values"):
         if len(shape) > 3:
             return _images(shape[0], layout)
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
-    return {**_sequences(fields, shape or (1,), layout.shards), **(_decoder(fields) if layout.encoder_decoder else {})}
+    counts = _sequences(fields, shape or (1,), layout.shards)
+    return {**counts, **_decoder(fields)} if layout.encoder_decoder else counts
 
 
 def readable(value: Any) -> bool:
@@ -86,13 +101,6 @@ def _fields(batch: Any) -> Mapping[str, Any]:
     return batch._asdict() if hasattr(batch, "_asdict") else getattr(batch, "__dict__", {})
 
 
-def _inputs(fields: Mapping[str, Any]) -> Any:
-    for key in _INPUT_KEYS:
-        if hasattr(fields.get(key), "shape"):
-            return fields[key]
-    raise ValueError(f"a batch is a tensor, or holds one as {', '.join(_INPUT_KEYS)}; for others, pass tokens=")
-
-
 def _images(images: int, layout: Layout) -> dict[str, Any]:
     if layout.image_tokens is None:
         raise ValueError("give the Tracker seq_len=, the number of tokens in an image")
@@ -113,6 +121,8 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
     slots, width = math.prod(shape), shape[-1]
     if slots == 0:
         return {"tokens": 0}
+    if _LENGTH_KEYS.isdisjoint(fields):
+        return {"tokens": slots, "length_squares": slots * width * shards}
     boundaries = _find(fields, _BOUNDARY_KEYS)
     if boundaries is not None:
         # Boundaries describe whole documents, even beside a slice of them. Some loaders pad them with -1.

@@ -6,12 +6,15 @@ has not reached waits behind it, so a report may leave late, but holds exactly t
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Callable, Protocol
 
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
 _MOST_WAITING = 65_536
+# For each total that only some batches may show, the total of their tokens.
+_TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
 
 
 class Event(Protocol):
@@ -23,13 +26,24 @@ class Totals:
         self.waiting: deque[tuple[Event | None, Callable[[], None]]] = deque()
         self.in_use = False
         self._seq_len = seq_len or 0
-        # Keyed by part (None for the model itself) and name.
-        self._running: Counter[tuple[str | None, str]] = Counter()
-        self._done: dict[tuple[str | None, str], int] = {}
+        self._running: dict[str, Any] = defaultdict(int)
+        self._running_parts: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(int))
+        self._done: dict[str, Any] = {}
+        self._done_parts: dict[str, dict[str, Any]] = {}
 
     def add(self, terms: Mapping[str, Any], part: str | None = None) -> None:
         self.in_use = True
-        self.in_order(lambda: self._apply(terms, part))
+        if self.waiting:
+            self.in_order(partial(self._apply, terms, part))
+        else:
+            self._apply(terms, part)
+
+    def add_seconds(self, name: str, seconds: float) -> None:
+        if self.waiting:
+            self.add({name: seconds})
+        else:
+            self.in_use = True
+            self._running[name] += seconds
 
     def add_after(self, event: Event, read: Callable[[], Mapping[str, Any]], part: str | None = None) -> None:
         """Adds the terms that `read` gives, once the device has passed `event`."""
@@ -37,7 +51,10 @@ class Totals:
         self.in_order(lambda: self._apply(read(), part), event)
 
     def end_step(self) -> None:
-        self.in_order(lambda: self._done.update(self._running))
+        if self.waiting:
+            self.in_order(self._complete)
+        else:
+            self._complete()
 
     def in_order(self, action: Callable[[], None], event: Event | None = None) -> None:
         if event is None and not self.waiting:
@@ -57,26 +74,28 @@ class Totals:
 
     def fields(self, plain_tokens: int) -> dict[str, Any]:
         """A report's totals over the completed steps. `plain_tokens` were counted elsewhere, with nothing else."""
-        parts: dict[str | None, dict[str, Any]] = {None: {}}
-        for (part, name), total in self._done.items():
-            parts.setdefault(part, {})[name] = total
-        fields = parts.pop(None)
-        fields["tokens"] = fields.get("tokens", 0) + plain_tokens
+        fields = {**self._done, "tokens": self._done.get("tokens", 0) + plain_tokens}
         _fill_gaps(fields, self._seq_len)
-        if parts:
-            fields["parts"] = {name: _fill_gaps(totals, 0) for name, totals in parts.items()}
+        if self._done_parts:
+            fields["parts"] = {name: _fill_gaps(dict(totals), 0) for name, totals in self._done_parts.items()}
         return fields
 
     def _apply(self, terms: Mapping[str, Any], part: str | None) -> None:
-        for name, amount in terms.items():
-            self._running[part, name] += amount
-            if name in ("slots", "length_squares"):
-                self._running[part, f"tokens with {name}"] += terms.get("tokens", 0)
+        running = self._running if part is None else self._running_parts[part]
+        for name in terms:
+            running[name] += terms[name]
+            if name in _TOKENS_WITH:
+                running[_TOKENS_WITH[name]] += terms.get("tokens", 0)
+
+    def _complete(self) -> None:
+        self._done.update(self._running)
+        if self._running_parts:
+            self._done_parts = {name: dict(totals) for name, totals in self._running_parts.items()}
 
 
 def _fill_gaps(totals: dict[str, Any], seq_len: int) -> dict[str, Any]:
     """Where only some batches showed their padding or lengths, gives the others the protocol's defaults."""
     for name, per_token in (("slots", 1), ("length_squares", seq_len)):
         if name in totals:
-            totals[name] += (totals.get("tokens", 0) - totals.pop(f"tokens with {name}")) * per_token
+            totals[name] += (totals.get("tokens", 0) - totals.pop(_TOKENS_WITH[name])) * per_token
     return totals

@@ -9,6 +9,7 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from time import monotonic, sleep
 from typing import Any, Callable, TypeVar
 
@@ -123,19 +124,26 @@ class Tracker:
         if batch is None and not counts and type(tokens) is int and tokens >= 0:
             self._tokens += tokens
         elif not _compiling():
-            self._add(batch, tokens=tokens, **counts)
+            self._add(batch, counts if tokens is None else {**counts, "tokens": tokens})
 
-    @guarded
-    def _add(self, batch: Any, part: str | None = None, **given: Any) -> None:
-        if part is not None and part not in self._hello.get("parts", {}):
-            raise ValueError(f"{part!r} is not among the tracker's parts")
-        terms = _batch.terms(batch, given, self._layout)
-        self._attentive = True
-        if any(map(_cuda.holds, terms.values())):
-            self._totals.add_after(*_cuda.fetch(terms), part)
-        else:
-            self._totals.add(terms, part)
-        self._catch_up()
+    def _add(self, batch: Any, given: dict[str, Any]) -> None:
+        """`add`, for hooks, which are never compiled."""
+        if not self._counting:
+            return
+        try:
+            part = given.pop("part", None)
+            if part is not None and part not in self._hello.get("parts", {}):
+                raise ValueError(f"{part!r} is not among the tracker's parts")
+            terms, on_gpu = _batch.terms(batch, given, self._layout)
+            self._attentive = True
+            if on_gpu:
+                self._totals.add_after(*_cuda.fetch(terms), part)
+            else:
+                self._totals.add(terms, part)
+            if self._totals.waiting:
+                self._catch_up()
+        except Exception as error:
+            warn_of("add", error)
 
     def step(self) -> None:
         """Ends an optimizer step. Call it once after the update, however many micro-batches went into it."""
@@ -155,11 +163,12 @@ class Tracker:
             if self._unsettled:
                 self._settle_device(link)
             self._totals.end_step()
-            link.flush()
+            if link.backlog:
+                link.flush()
         # Inside a pause, the report at its end will tell of this step.
         if (self._step >= self._due_step or now >= self._due_time) and self._counting:
             self._report(link)
-        waiting = self._attentive and self._catch_up()
+        waiting = self._attentive and self._totals.waiting and self._catch_up()
         if self._listeners or self._unread_reports >= _READ_REPORTS or now >= self._read_at + _READ_SECONDS:
             self._receive(link)
         self._attentive = self._link is not None and bool(waiting or self._listeners or link.backlog)
@@ -177,52 +186,45 @@ class Tracker:
     def _add_data_wait(self, seconds: float) -> None:
         """Books time spent waiting for a batch to the step under way."""
         if self._counting and seconds > 0:
-            self._add_seconds("data_wait", seconds)
-
-    @guarded
-    def _add_seconds(self, name: str, seconds: float) -> None:
-        self._attentive = True
-        self._totals.add({name: seconds})
+            self._attentive = True
+            try:
+                self._totals.add_seconds("data_wait", seconds)
+            except Exception as error:
+                warn_of("timing the data", error)
 
     @contextlib.contextmanager
     def forward(self) -> Iterator[None]:
         """Times a forward pass by the device's clock. Where that cannot be read without a wait, it does nothing."""
-        self._begin_forward()
+        _unless_compiling(self._begin_forward)
         try:
             yield
         finally:
-            self._end_forward()
+            _unless_compiling(self._end_forward)
 
     def _begin_forward(self) -> None:
-        """The two halves of `forward`, for hooks. Calls nest, and are safe inside compiled code."""
-        if not _compiling():
-            self._forward_depth += 1
-            if self._forward_depth == 1 and self._counting:
-                self._start_timing()
+        """The two halves of `forward`, for hooks. Calls nest. They may raise, and must not be compiled."""
+        self._forward_depth += 1
+        if self._forward_depth == 1 and self._counting:
+            clock = (_device.locate(*self._unsettled, training=True) if self._unsettled else self._place).clock
+            if clock == "host":
+                self._forward_began = (clock, monotonic())
+            elif clock is not None and not _cuda.capturing():
+                self._forward_began = (clock, _cuda.mark(clock, timed=True))
 
     def _end_forward(self) -> None:
-        if not _compiling() and self._forward_depth:
+        if self._forward_depth:
             self._forward_depth -= 1
-            if self._forward_depth == 0 and self._forward_began is not None:
-                self._stop_timing()
-
-    @guarded
-    def _start_timing(self) -> None:
-        clock = (_device.locate(*self._unsettled, training=True) if self._unsettled else self._place).clock
-        if clock == "host":
-            self._forward_began = (clock, monotonic())
-        elif clock is not None and not _cuda.capturing():
-            self._forward_began = (clock, _cuda.mark(clock, timed=True))
-
-    @guarded
-    def _stop_timing(self) -> None:
+        if self._forward_depth or self._forward_began is None:
+            return
         (clock, began), self._forward_began = self._forward_began, None
+        self._attentive = True
         if clock == "host":
-            self._add_seconds("forward", monotonic() - began)
+            self._totals.add_seconds("forward", monotonic() - began)
         elif not _cuda.capturing():
-            ended = _cuda.mark(clock, timed=True)
-            self._attentive = True
-            self._totals.add_after(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
+            self._time_on_gpu(began, _cuda.mark(clock, timed=True))
+
+    def _time_on_gpu(self, began: Any, ended: Any) -> None:
+        self._totals.add_after(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
 
     @contextlib.contextmanager
     def pause(self, name: str) -> Iterator[None]:
@@ -341,10 +343,15 @@ class Tracker:
         self._unread_reports += 1
         head = f'{{"type":"step","step":{step},"t":{self._ended - self._began:.9f},{self._pauses.fields}'
         if self._totals.in_use:
-            self._totals.in_order(lambda: link.send(f"{head}{json.dumps(self._totals.fields(tokens))[1:]}\n".encode()))
+            self._totals.in_order(partial(self._send_totals, link, head, tokens))
             self._attentive = True
         else:
             link.send(f'{head}"tokens":{tokens}}}\n'.encode())
+
+    def _send_totals(self, link: Link, head: str, tokens: int) -> None:
+        for name, total in self._totals.fields(tokens).items():
+            head += f'"{name}":{json.dumps(total) if name == "parts" else total},'
+        link.send(f"{head[:-1]}}}\n".encode())
 
     def _catch_up(self) -> bool:
         """Takes in what the device has finished, and returns whether more is to come."""
@@ -365,6 +372,14 @@ def _compiling() -> bool:
     """Whether torch.compile is tracing the caller. Any state touched then would recompile the graph, or break it."""
     is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)  # since PyTorch 2.3
     return is_compiling is not None and is_compiling()
+
+
+def _unless_compiling(procedure: Callable[[], None]) -> None:
+    if not _compiling():
+        try:
+            procedure()
+        except Exception as error:
+            warn_of("timing a forward pass", error)
 
 
 def _idle_tracker() -> Tracker:

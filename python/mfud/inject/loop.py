@@ -17,7 +17,7 @@ from mfud import _tracker
 from mfud._guard import guarded, warn_once
 from mfud.integrations import setup
 from mfud.integrations.calls import Search, Watch, unwrapped
-from mfud.integrations.patches import Patches, aside, compiling, keep_eager, require_torch
+from mfud.integrations.patches import Patches, aside, keep_eager, require_torch
 from mfud.integrations.session import Session
 
 # Updates by one optimizer, with no call of the model between them, after which the model counts as out of sight.
@@ -84,7 +84,7 @@ class PlainLoop:
 
     def _hook_updates(self) -> None:
         self._hooked = True
-        updated = aside(self._updated)
+        updated, compiling = aside(self._updated), sys.modules["torch"].compiler.is_compiling
 
         def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
             if not compiling():
@@ -95,7 +95,8 @@ class PlainLoop:
         atexit.register(self._warn_if_stepless)
 
     def _others_track(self) -> bool:
-        return any(tracker is not (self._session and self._session.tracker) for tracker in _tracker.open_trackers)
+        own = self._session is not None and self._session.tracker in _tracker.open_trackers
+        return len(_tracker.open_trackers) > own
 
     def _tracker_made(self, _: Any) -> None:
         """The script's own, or a framework callback's."""
@@ -167,7 +168,8 @@ class PlainLoop:
             self._has_come_back = True
             self._begin_session(self._watch.module(), 0)
         if session := self._session:
-            self._set_evaluating(False)
+            if self._evaluating or self._evaluation_calls:
+                self._set_evaluating(False)
             session.training_call(batch)
             if session.batches == _MOST_BATCHES_IN_A_STEP:
                 warn_once(_NO_UPDATES)
@@ -184,6 +186,8 @@ class PlainLoop:
 
     def _before_fetch(self, new_pass: bool) -> None:
         """A new pass over a loader, with the model in evaluation mode, is an evaluation from its first moment."""
+        if not (new_pass or self._evaluating or self._evaluation_calls):
+            return
         in_evaluation_mode = self._watch is not None and self._watch.is_in_evaluation_mode()
         if new_pass or not in_evaluation_mode:
             self._set_evaluating(in_evaluation_mode)
@@ -237,7 +241,8 @@ class PlainLoop:
 
     def _step(self) -> None:
         self._steps += 1
-        self._end_search()
+        if self._search:
+            self._end_search()
         if self._session:
             self._session.step()
 

@@ -118,9 +118,10 @@ class Watch:
             self._listener.evaluation_call()
 
     def _batch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        fields = {**dict(zip(self._names, args)), **kwargs}
-        if any(hasattr(fields.get(key), "shape") for key in _batch._INPUT_KEYS):
-            return fields
+        fields = dict(zip(self._names, args), **kwargs) if args else kwargs
+        for key in _batch.INPUT_KEYS:
+            if key in fields and hasattr(fields[key], "shape"):
+                return fields
         first = args[0] if args else fields.get(self._names[0]) if self._names else None
         return {**fields, "input": first} if hasattr(first, "shape") else first
 
@@ -141,8 +142,8 @@ def compiled_in_place(module: Any) -> list[Any]:
 
 def _learning() -> bool:
     """Whether a call made now can be part of training. Activation checkpointing repeats calls during the backward."""
-    torch = sys.modules["torch"]
-    return bool(torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1 and not torch.jit.is_tracing())
+    native = sys.modules["torch"]._C
+    return bool(native.is_grad_enabled() and native._current_graph_task_id() == -1 and not native._is_tracing())
 
 
 def _argument_names(module: Any) -> list[str]:

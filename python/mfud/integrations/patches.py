@@ -11,7 +11,7 @@ import sys
 import types
 from typing import Any, Callable, TypeVar, cast
 
-from mfud._guard import guarded
+from mfud._guard import guarded, warn_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _INHERITED = object()
@@ -100,7 +100,25 @@ def keep_eager(*functions: Callable[..., Any]) -> None:
 
 def aside(procedure: Function) -> Function:
     """`procedure`, made safe to call from a hook: it raises nothing, and nothing of it is compiled or traced."""
-    return cast(Function, sys.modules["torch"].compiler.disable(guarded(_outside_dispatch_modes(procedure))))
+    torch = sys.modules["torch"]
+    shielded = torch.compiler.disable(guarded(_outside_dispatch_modes(procedure)))
+    compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
+    if compiler is None:
+        return cast(Function, shielded)
+    dispatch_modes = torch._C._len_torch_dispatch_stack
+
+    def direct(*args: Any) -> None:
+        # The shield costs more than most procedures, and is rarely needed.
+        if compiler() is not None or dispatch_modes():
+            shielded(*args)
+            return
+        try:
+            procedure(*args)
+        except Exception as error:
+            warn_of(procedure.__name__.strip("_"), error)
+
+    keep_eager(direct)
+    return cast(Function, direct)
 
 
 def _outside_dispatch_modes(procedure: Callable[..., None]) -> Callable[..., None]:

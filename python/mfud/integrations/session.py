@@ -130,7 +130,7 @@ class Session:
                     f"tokens are not counted: the model's input holds no tensor of a known name. {HOW_TO_DECLARE}"
                 )
         if self._counts:
-            self.tracker.add(batch)
+            self.tracker._add(batch, {})
 
     def step(self) -> None:
         if self._tokens_per_step is not None:
