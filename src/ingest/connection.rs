@@ -1,12 +1,13 @@
 //! One rank's connection: lines in, replies out.
 
 use std::future::poll_fn;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
@@ -50,23 +51,27 @@ struct Connection {
 impl Connection {
     /// Also drives `writing`, which lasts as long as the outbox. Only this decides when other connections have a turn.
     async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines, mut writing: Pin<&mut impl Future<Output = ()>>) {
-        let mut buffer = vec![0; READ_BYTES];
         let mut unbroken_bytes = 0_usize;
         loop {
-            let read = tokio::select! {
-                biased;
-                read = reader.read(&mut buffer) => read,
-                () = &mut writing => return,
-            };
-            let Ok(count @ 1..) = read else { break };
-            let mut input = &buffer[..count];
-            while !input.is_empty() {
-                self.answer(lines.take(&mut input, |line| self.submit(line)));
-                // A rank that reads its replies loses none to a burst of its own lines.
-                if self.outbox.is_half_full() {
-                    poll_once(writing.as_mut()).await;
+            let count = poll_fn(|context| {
+                // On the stack, so that a connection that waits holds no buffer.
+                let mut space = [MaybeUninit::uninit(); READ_BYTES];
+                let mut buffer = ReadBuf::uninit(&mut space);
+                if Pin::new(&mut reader).poll_read(context, &mut buffer).is_pending() {
+                    return writing.as_mut().poll(context).map(|()| 0);
                 }
-            }
+                let mut input = buffer.filled();
+                while !input.is_empty() {
+                    self.answer(lines.take(&mut input, |line| self.submit(line)));
+                    // A rank that reads its replies loses none to a burst of its own lines.
+                    if self.outbox.is_half_full() {
+                        _ = writing.as_mut().poll(context);
+                    }
+                }
+                Poll::Ready(buffer.filled().len())
+            });
+            // An error reads nothing, as the end of the stream does.
+            let count @ 1.. = count.await else { break };
             // A short read has emptied the socket, so the next one waits. A rank that floods takes turns with the others.
             unbroken_bytes = if count == READ_BYTES { unbroken_bytes.saturating_add(count) } else { 0 };
             if unbroken_bytes >= BACKLOG_BYTES {
