@@ -46,7 +46,7 @@ pub fn model(input: &[u8]) -> bool {
     let Ok(config) = model_source::parse(input) else { return false };
     let Ok(model) = Model::from_value(&config) else { return false };
     let Ok(lora) = model.lora(None) else { return false };
-    let cost = model.cost(Mode::Train, None, Recompute::Full).expect("the adapter was just accepted");
+    let cost = model.cost(Mode::Train, lora.as_ref(), Recompute::Full);
     // The least and the most that the flags allow.
     for (size, length) in [(1, 1), (1 << 20, MAX_SEQ_LEN)] {
         let batch = Batch { sequences: size, seq_len: length, decoder_seq_len: length };

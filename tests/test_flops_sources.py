@@ -122,6 +122,24 @@ def test_adapter_settings_select_their_modules(settings, trainable, tmp_path):
     assert flops(folder, "--seq-len", 8)["trainable_parameters"] == trainable
 
 
+@pytest.mark.parametrize(
+    ("settings", "rank_sum"),
+    [
+        (
+            {"target_modules": r".*(language|text|model).*(self_attn|attention|mlp).*\.(q_proj|qkv_proj|query)"},
+            1024 * 16,
+        ),
+        ({"target_modules": r".*\.[0-9]*7\.self_attn\.q_proj", "rank_pattern": {r"layers\.1\d\..*": 32}}, 103 * 16),
+        ({"target_modules": [f"model.layers.{n}.self_attn.q_proj" for n in range(4096)]}, 1024 * 16),
+        ({"target_modules": ["q_proj"], "rank_pattern": {f"{n}.self_attn.q_proj": 2 for n in range(24, 9000)}}, 2384),
+    ],
+)
+def test_long_lists_and_usual_patterns_fit_the_deepest_model(settings, rank_sum, tmp_path):
+    save(tmp_path, "config.json", {**CONFIG, "num_hidden_layers": 1024})
+    folder = save(tmp_path, "adapter_config.json", {**ADAPTER, **settings})
+    assert flops(folder, "--seq-len", 8)["trainable_parameters"] == rank_sum * 8192
+
+
 @pytest.mark.parametrize("settings", [{"use_dora": True}, {"peft_type": "IA3"}, {"r": 0}, {"target_modules": "("}])
 def test_adapters_that_cannot_be_counted_are_refused_by_name(settings, tmp_path):
     folder = save(save(tmp_path, "config.json", CONFIG), "adapter_config.json", {**ADAPTER, **settings})

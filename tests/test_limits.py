@@ -1,32 +1,31 @@
 """The limits alone and together, under a cap on the daemon's memory and CPU time. With `-s` each prints its peak."""
 
-import json
 import resource
 import socket
 
 import pytest
+import yaml
+from faults import hellos
 from faults.strain import MIB, allow_many_files, peak_mib, request_for, scrapers
 from pytest import approx
 
 from support.daemon import BASE_HELLO
 from support.otlp import Receiver, attributes
-from support.process import eventually, mfud
+from support.process import ROOT, eventually, mfud
 from support.wandb_server import WandbServer
 
 LONGEST = 256
 LONG_PAUSES = [f"{number:p>{LONGEST}}" for number in range(16)]
 HOSTILE = "a\"b'\\c\n\r\x1b[31m\x07\u202e</script><img src=x>&{{é}}%s"
-# What fills a config: the first is what a classifier has, and the others take the most memory for their text.
-FILLINGS = {
-    "labels": lambda: {str(number): f"label {number}" for number in range(182_000)},
-    "objects": lambda: [{"a": 0}] * 520_000,
-    "both": lambda: [[{"a": 0}] * 65_000, [0] * 1_830_000],
-}
+(SIDECAR,) = yaml.safe_load((ROOT / "deploy/kubernetes/sidecar/parts/pod/pod.yaml").read_text())["spec"][
+    "initContainers"
+]
+POD_MIB = int(SIDECAR["resources"]["limits"]["memory"].removesuffix("Mi"))
 
 
 @pytest.fixture
 def capped(serve, tmp_path):
-    """A daemon with a journal, which dies beyond the caps. `grown()` is its peak in MiB over that at its start."""
+    """A daemon with a journal, which must fit into the sidecar. `grown()` is its peak in MiB over that at its start."""
     allow_many_files()
     daemon = serve("--journal", tmp_path, "--linger", "1h", "--stall-after", "1h")
     resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (1024 * MIB,) * 2)
@@ -34,9 +33,11 @@ def capped(serve, tmp_path):
     daemon.scrape()
     idle = peak_mib(daemon)
     daemon.grown = lambda: peak_mib(daemon) - idle
+    daemon.most_mib = POD_MIB
     yield daemon
     print(f"\npeak {peak_mib(daemon):.0f} MiB, idle {idle:.0f} MiB")
     assert daemon.get("/healthz") == "ok\n"
+    assert peak_mib(daemon) < daemon.most_mib
 
 
 def until_read(rank):
@@ -68,19 +69,24 @@ def leave(ranks):
         rank.close()
 
 
-def large_hello(filling):
-    message = {**BASE_HELLO, "model": {"model_type": "llama", "filling": FILLINGS[filling]()}}
-    line = json.dumps(message, separators=(",", ":")).encode() + b"\n"
-    assert 3.9 * MIB < len(line) < 4 * MIB
-    return line
+def heavy_but(first, names):
+    return [pytest.param(name, marks=[] if name == first else pytest.mark.heavy) for name in names]
 
 
-def hold_unfinished_lines(ranks):
-    """Sixty long lines, of which the shared budget takes ten. The other connections use up their own."""
-    for rank in ranks[:60]:
+def hold_unfinished_lines(ranks, long=60):
+    """Long lines, of which the shared budget takes ten. The other connections use up their own."""
+    for rank in ranks[:long]:
         rank.send(b"x" * (4 * MIB - 1))
-    for rank in ranks[60:]:
+    for rank in ranks[long:]:
         rank.send(b"x" * (32 << 10))
+
+
+def say_large_hello(daemon, shape, **fields):
+    rank = daemon.connect()
+    rank.socket.settimeout(120)
+    rank.send(hellos.line(hellos.ACCEPTED[shape][0](), **fields))
+    assert until_read(rank) == []
+    return rank
 
 
 def scrape_without_reading(daemon, count):
@@ -122,22 +128,58 @@ def test_1024_ranks_and_scrapers_that_never_read(capped):
     assert capped.grown() < 50
 
 
-@pytest.mark.parametrize(
-    "filling", ["objects", *(pytest.param(f, marks=pytest.mark.heavy) for f in ("labels", "both"))]
-)
-def test_a_hello_of_4_mib(capped, filling):
+@pytest.mark.parametrize("shape", heavy_but("objects and numbers", hellos.ACCEPTED))
+def test_a_hello_of_4_mib_is_counted(capped, shape):
+    _, expected = hellos.ACCEPTED[shape]
+    record = expected if isinstance(expected, dict) else hellos.LLAMA
+    rank = say_large_hello(capped, shape, seq_len=record["seq_len"])
+    rank.steady([0, 1, 10], tokens_per_step=record["batch"] * record["seq_len"])
+    assert until_read(rank) == []
+    run = capped.runs()["r"]
+    if isinstance(expected, str):
+        assert run["mfu"] is None
+        assert expected in run["mfu_unavailable"][0]["detail"]
+    elif expected:
+        assert run["window"]["mfu_full_attention"] == approx(sum(record["train"].values()) / 1e15, rel=1e-12)
+    else:
+        assert run["mfu"] > 0
+    assert capped.grown() < 50
+
+
+@pytest.mark.parametrize("shape", heavy_but("objects", hellos.REFUSED))
+def test_a_line_of_4_mib_is_refused(capped, shape):
+    fields, expected = hellos.REFUSED[shape]
     rank = capped.connect()
-    rank.send(large_hello(filling))
-    assert ["objects and arrays" in error for error in until_read(rank)] == [True] * (filling == "objects")
-    assert capped.grown() < {"objects": 20, "labels": 100, "both": 300}[filling]
+    rank.send(hellos.line(fields()))
+    (error,) = until_read(rank)
+    assert expected in error
+    assert capped.grown() < 40
 
 
 @pytest.mark.heavy
-def test_large_lora_settings_are_not_kept_for_each_rank(capped):
-    for number in range(6):
-        rank = capped.rank(rank=number, world_size=8, flops_per_token=None, lora={"filling": [{"a": 0}] * 30_000})
+def test_large_hellos_are_not_kept_for_each_rank(capped):
+    for number in range(24):
+        rank, filling = capped.connect(), f"{number:x>4190000}"
+        fields = [hellos.llama(filling=filling), {"lora": {"filling": filling}}][number % 2]
+        rank.send(hellos.line(fields, rank=number, world_size=24))
         assert until_read(rank) == []
-    assert capped.grown() < 100
+    assert capped.grown() < 60
+
+
+@pytest.mark.heavy
+def test_a_daemon_reads_a_large_config_from_its_journal(capped):
+    rank = say_large_hello(capped, "objects and numbers", seq_len=8)
+    rank.steady(range(0, 400, 10))
+    assert until_read(rank) == []
+    capped.stop()
+    capped.start().until_logged("baselines recovered from the journal: 1", timeout=120)
+    assert capped.grown() < 40
+
+
+@pytest.mark.heavy
+def test_a_large_hello_beside_unfinished_lines(capped):
+    hold_unfinished_lines([eventually(capped.connect) for _ in range(1023)], long=9)
+    say_large_hello(capped, "objects and numbers")
 
 
 @pytest.mark.heavy
@@ -158,14 +200,48 @@ def test_scrapers_that_never_read_answers_longer_than_their_sockets_take(capped)
 @pytest.mark.heavy
 def test_the_limits_together(capped):
     """64 live runs on 1,024 connections, with every name at its longest, and then all the rest at once."""
+    # This and the next do not fit into the sidecar, as docs/protocol.md says.
+    capped.most_mib = max(POD_MIB, 256)
     ranks = [rank for number in range(64) for rank in seat(capped, f"{number:r>{LONGEST}}", 16, LONG_PAUSES)]
-    ranks[0].send(large_hello("both"))
-    assert "already said hello" in until_read(ranks[0])[0]
-    hold_unfinished_lines(ranks)
+    leave([ranks.pop()])
+    hold_unfinished_lines(ranks, long=9)
+    say_large_hello(capped, "blocks", run=f"{63:r>{LONGEST}}", rank=15, world_size=2000)
     text = scrape_without_reading(capped, 4)
     ratios = [float(line.split()[-1]) for line in text.splitlines() if line.startswith("mfud_mfu_ratio{")]
-    assert ratios == approx([0.4] * 64)
-    assert capped.grown() < 400
+    assert ratios[:63] == approx([0.4] * 63)
+
+
+@pytest.mark.heavy
+def test_as_many_ended_ranks_as_are_remembered_with_every_name_at_its_longest(capped):
+    capped.most_mib = max(POD_MIB, 320)
+    for number in range(4):
+        leave(seat(capped, f"{number:r>{LONGEST}}", 1024, LONG_PAUSES))
+    assert capped.get("/metrics").count("\nmfud_tokens_total{") == 4096
+
+
+def gaps(daemon, **hello):
+    """Why the MFU of a rank with this hello is absent after a window."""
+    rank = daemon.rank(flops_per_token=None, seq_len=8, **hello)
+    rank.steady([0, 1, 10])
+    assert until_read(rank) == []
+    run = daemon.runs()[hello["run"]]
+    assert (run["mfu"] is None) == bool(run["mfu_unavailable"])
+    return " ".join(gap["detail"] for gap in run["mfu_unavailable"])
+
+
+def test_the_lora_patterns_of_one_hello_share_a_bound_on_their_work(capped):
+    # Some 600 states, at the 35 bytes of 7 names a layer: 160 layers take a third of the 2**26 steps.
+    slow = {"r": 8, "target_modules": "(?:.?){200}x|.*q_proj"}
+    model = {**hellos.CONFIG, "num_hidden_layers": 160}
+    assert gaps(capped, run="one", model=model, lora=slow) == ""
+    parts = {name: {"model": model, "lora": slow} for name in "abc"}
+    assert "`lora.target_modules` takes too long" in gaps(capped, run="more", model=model, lora=slow, parts=parts)
+
+
+def test_a_part_without_a_model_is_not_told_to_use_the_daemons(capped):
+    reason = gaps(capped, run="r", model=hellos.CONFIG, parts={"reference": {}})
+    assert "part `reference`" in reason
+    assert "--model" not in reason
 
 
 def test_names_stay_text_in_wandb_otlp_and_a_terminal(serve, tmp_path):

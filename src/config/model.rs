@@ -20,9 +20,10 @@ pub fn read(spec: Option<&str>) -> anyhow::Result<Option<Value>> {
 }
 
 /// `--lora-rank` and `--lora-targets`, as PEFT would write them.
-pub fn lora(rank: u64, targets: &str) -> Value {
+pub fn lora<T: From<Value>>(rank: u64, targets: &str) -> T {
     let names: Vec<_> = targets.split(',').map(str::trim).collect();
     json!({"r": rank, "target_modules": if names == ["all-linear"] { json!("all-linear") } else { json!(names) }})
+        .into()
 }
 
 /// The files that may hold the model. A preset or a Hub id has none.

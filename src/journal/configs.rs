@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 
-use regex_lite::Regex;
 use serde_json::Value;
 
 use super::record::{Config, Record};
+use crate::json::Text;
 use crate::protocol::Hello;
 
-/// The most that the distinct configs of connected ranks may come to.
-pub const KEPT_BYTES: usize = 32 << 20;
+/// The most that the distinct configs of connected ranks may come to. Each new segment copies them twice.
+pub const KEPT_BYTES: usize = 8 << 20;
 const REDACTED: &str = "[redacted]";
 
 /// A `config` record, ready to be written.
@@ -33,59 +33,63 @@ pub struct Configs {
 impl Configs {
     /// Takes the models out of `hello`. All that are held may come to `limit` bytes.
     pub fn take_from(&mut self, hello: &mut Hello, limit: usize) -> Option<Arc<Stored>> {
-        let (model, lora, mut parts) = (hello.model.take(), hello.lora.take(), mem::take(&mut hello.parts));
+        let (model, lora, parts) = (hello.model.take(), hello.lora.take(), mem::take(&mut hello.parts));
         if model.is_none() && lora.is_none() && parts.is_empty() {
             return None;
         }
-        let hash = self.hasher.hash_one(serde_json::to_vec(&(&model, &lora, &parts)).unwrap_or_default());
+        let mut config = Config { id: 0, model, lora, parts };
+        let hash = self.hasher.hash_one(line_of(&config));
         if let Some(known) = self.by_hash.get(&hash).and_then(Weak::upgrade) {
             return Some(known);
         }
-        for part in parts.values_mut() {
-            part.model = part.model.take().map(without_secrets);
-            part.lora = part.lora.take().map(without_secrets);
-        }
         self.last_id += 1;
-        let (id, model, lora) = (self.last_id, model.map(without_secrets), lora.map(without_secrets));
-        let mut line = Vec::new();
-        Record::Config(Config { id, model, lora, parts }).write_line(&mut line);
+        config.id = self.last_id;
 
         self.by_hash.retain(|_, stored| stored.strong_count() > 0);
         let kept: usize = self.by_hash.values().filter_map(Weak::upgrade).map(|stored| stored.line.len()).sum();
-        let stored = Arc::new(Stored { id, line: if kept + line.len() <= limit { line } else { Vec::new() } });
+        let line = redacted_line(config, limit.saturating_sub(kept)).unwrap_or_default();
+        let stored = Arc::new(Stored { id: self.last_id, line });
         self.by_hash.insert(hash, Arc::downgrade(&stored));
         Some(stored)
     }
 }
 
-/// Blanks the text in a config that may be a credential. No FLOP count depends on such text, and numbers stay.
-pub fn without_secrets(mut config: Value) -> Value {
-    redact(&mut config, false);
-    config
+fn line_of(config: &Config) -> Vec<u8> {
+    let mut line = Vec::new();
+    Record::Config(config.clone()).write_line(&mut line);
+    line.shrink_to_fit();
+    line
 }
 
-fn redact(value: &mut Value, under_secret_key: bool) {
-    fn pattern(text: &str) -> Regex {
-        Regex::new(text).expect("the pattern is a constant")
+/// `None` if it would have more than `room` bytes.
+fn redacted_line(mut config: Config, room: usize) -> Option<Vec<u8>> {
+    let of_parts = config.parts.values_mut().flat_map(|part| [&mut part.model, &mut part.lora]);
+    let mut left = room;
+    for text in [&mut config.model, &mut config.lora].into_iter().chain(of_parts).flatten() {
+        *text = redacted(text, left)?;
+        left -= text.as_str().len();
     }
-    static SECRET_KEY: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)token$|key$|key_id$|secret|passw|credential|auth|cookie"));
-    // A URL with a user or a query, or a token of the Hugging Face Hub.
-    static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| pattern(r"://[^/]*@|://.*\?|hf_[A-Za-z0-9]{30}"));
+    Some(line_of(&config)).filter(|line| line.len() <= room)
+}
 
-    match value {
-        Value::String(text) => {
-            let suspect = text.contains("://") || text.contains("hf_");
-            if under_secret_key || (suspect && SECRET_TEXT.is_match(text)) {
-                *text = REDACTED.into();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, under_secret_key)),
-        Value::Object(fields) => {
-            for (key, field) in fields.iter_mut().filter(|(_, field)| !field.is_number()) {
-                redact(field, under_secret_key || SECRET_KEY.is_match(key));
-            }
-        }
-        _ => {}
-    }
+/// Blanks the text in a config that may be a credential. No FLOP count depends on such text, and numbers stay.
+pub fn without_secrets(config: Value) -> Value {
+    redacted(&Text::from(&config), usize::MAX).and_then(|text| serde_json::to_value(text).ok()).unwrap_or_default()
+}
+
+fn redacted(config: &Text, limit: usize) -> Option<Text> {
+    config.hiding(REDACTED, limit, is_secret_key, |text, under_secret_key| under_secret_key || is_secret(text))
+}
+
+fn is_secret_key(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ["token", "key", "key_id"].iter().any(|end| key.ends_with(end))
+        || ["secret", "passw", "credential", "auth", "cookie"].iter().any(|word| key.contains(word))
+}
+
+/// Whether it holds a URL with a user or a query, or a token of the Hugging Face Hub.
+fn is_secret(text: &str) -> bool {
+    let grants_access = |url: &str| url.contains('?') || url.split('/').next().is_some_and(|host| host.contains('@'));
+    let is_token = |rest: &str| rest.bytes().take(30).take_while(u8::is_ascii_alphanumeric).count() == 30;
+    text.split("://").skip(1).any(grants_access) || text.match_indices("hf_").any(|(at, _)| is_token(&text[at + 3..]))
 }

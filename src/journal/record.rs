@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::configs::without_secrets;
+use crate::json::{Json, Text};
 use crate::ledger::{self, ConnectionId, DeviceSample};
 use crate::peak::CustomDevice;
 use crate::protocol::{Hello, Report, Workload};
@@ -74,9 +75,9 @@ pub struct Header {
 pub struct Config {
     pub id: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<Value>,
+    pub model: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lora: Option<Value>,
+    pub lora: Option<Text>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Workload>,
 }
@@ -155,6 +156,11 @@ impl Record<'_> {
         // Nearly every line is a report, which needs no buffer to find its tag in.
         if line.starts_with(r#"{"type":"step","#) {
             return serde_json::from_str(line).map(Record::Step);
+        }
+        // That buffer would be many times the size of a config, and a daemon reads its journal when it starts.
+        if line.starts_with(r#"{"type":"config","#) {
+            let config = Json::parse(line.into()).and_then(|json| json.to());
+            return config.map(Record::Config).map_err(serde::de::Error::custom);
         }
         serde_json::from_str(line)
     }

@@ -8,7 +8,6 @@ use std::ops::RangeInclusive;
 use anyhow::Context;
 use serde_json::Value;
 
-use super::configs;
 use super::folder::{Segment, parse_header};
 use super::player::{Audience, Detectors, Origin, Player};
 use super::record::{Config, Device, Header, Record, Seat, State};
@@ -17,7 +16,9 @@ use crate::protocol::{Message, Report, limits};
 use crate::text::{Printable, grouped, shortened};
 
 /// More than a daemon ever writes on one line.
-const LINE_BYTES: u64 = 2 * configs::KEPT_BYTES as u64;
+const LINE_BYTES: u64 = 64 << 20;
+/// Far more than a header has. A damaged line of megabytes is not parsed again to see whether it is one.
+const HEADER_BYTES: usize = 64 << 10;
 /// From 1970 to beyond the year 30,000.
 const TIMES: RangeInclusive<f64> = 0.0..=1e12;
 const WARNINGS_KEPT: usize = 20;
@@ -114,6 +115,7 @@ impl<'a, A: Audience> Replay<'a, A> {
     fn take_line(&mut self, line: &[u8]) -> anyhow::Result<Result<(), String>> {
         let text = str::from_utf8(line).map_err(|error| error.to_string());
         Ok(match text.and_then(|text| Record::parse(text).map_err(|error| error.to_string())) {
+            Err(problem) if line.len() > HEADER_BYTES && !line.trim_ascii().is_empty() => Err(problem),
             // A header is read apart, so that one of another version is refused by name whatever its fields are.
             record @ (Ok(Record::Header(_)) | Err(_)) => match parse_header(line)? {
                 Some(header) => {
@@ -208,7 +210,9 @@ impl<'a, A: Audience> Replay<'a, A> {
     fn hello(&mut self, time: f64, seat: &Seat) -> Result<(), String> {
         let mut hello = Box::new(seat.hello.clone());
         match seat.config.map(|id| self.configs.get(&id).cloned()) {
-            Some(Some(config)) => (hello.model, hello.lora, hello.parts) = (config.model, config.lora, config.parts),
+            Some(Some(Config { model, lora, parts, .. })) => {
+                (hello.model, hello.lora, hello.parts) = (model, lora, parts)
+            }
             Some(None) => (hello.model, hello.flops_per_token) = (Some(MISSING_MODEL.into()), None),
             None => {}
         }

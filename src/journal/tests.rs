@@ -98,8 +98,9 @@ fn dropped_training_is_not_booked_as_a_restart() {
 #[test]
 fn configs_are_bounded_and_their_room_is_freed() {
     let mut configs = Configs::default();
-    let mut store =
-        |text: String| configs.take_from(&mut Hello { model: Some(text.into()), ..Hello::new("r") }, 1000).unwrap();
+    let mut store = |text: String| {
+        configs.take_from(&mut Hello { model: Some(text.as_str().into()), ..Hello::new("r") }, 1000).unwrap()
+    };
     let large = store("x".repeat(900));
     assert!(store("y".repeat(100)).line.is_empty());
     drop(large);

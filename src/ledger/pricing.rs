@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use super::span::{Batch, Span};
 use super::unavailable::{Assumptions, Reason, Unavailable};
-use crate::model::{Cost, Load, Model, Recompute};
+use crate::model::{Allowance, Cost, Load, Model, ModelError, Recompute};
 use crate::protocol::{FlopsSource, Hello, Workload};
 
 /// Each rank keeps its own copy of LoRA settings that wait for the daemon's model.
 const OPEN_LORA_BYTES: usize = 16 << 10;
+/// Each rank keeps the terms of its costs, and adds them up for every report. A family's model has fewer than ten.
+const TERMS: usize = 256;
 
 /// The costs of all the models on a rank's devices.
 #[derive(Clone, Debug)]
@@ -18,8 +18,7 @@ pub struct Pricing {
     main: Price,
     parts: BTreeMap<String, Price>,
     /// Kept where the hello names no model, since the daemon's may come or change later.
-    /// Its LoRA settings are kept as text, which is far smaller.
-    open_workload: Option<(Workload, Option<String>)>,
+    open_workload: Option<Workload>,
     share: f64,
     recompute: Recompute,
 }
@@ -36,6 +35,18 @@ struct Price {
 enum Rate {
     PerToken(f64),
     Counted { cost: Cost, model_type: String, caveats: Caveats },
+}
+
+/// What the models of one hello may still take together.
+struct Room {
+    patterns: Allowance,
+    terms: usize,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Room { patterns: Allowance::default(), terms: TERMS }
+    }
 }
 
 /// What a model's count leaves out, and what it takes for granted.
@@ -81,29 +92,32 @@ impl Flops {
 
 impl Pricing {
     pub fn new(hello: &Hello, daemon_model: Option<&Model>) -> Pricing {
-        let workload = hello.workload();
-        let mut main = Price::new(&workload, hello.model.as_ref(), hello.lora.as_ref(), hello.recompute, daemon_model);
+        let (workload, mut room) = (hello.workload(), Room::default());
+        let mut main = Price::new(&workload, hello.recompute, daemon_model, &mut room);
         if hello.flops_per_token.is_some() && hello.flops_source == FlopsSource::Measured {
             main.source = "measured";
         }
         let parts = hello.parts.iter().map(|(name, part)| {
-            let mut price = Price::new(part, part.model.as_ref(), part.lora.as_ref(), hello.recompute, None);
+            let mut price = Price::new(part, hello.recompute, None, &mut room);
+            if part.model.is_none() && part.flops_per_token.is_none() {
+                price.rate = Err(Reason::NoModel.because("it needs `model` or `flops_per_token`"));
+            }
             price.seq_len = price.seq_len.or(hello.seq_len);
             price.rate = price.rate.map_err(|gap| gap.reason.because(format!("part `{name}`: {}", gap.detail)));
             (name.clone(), price)
         });
         let is_open = hello.model.is_none() && hello.flops_per_token.is_none();
-        let mut open_workload = is_open.then(|| (workload, hello.lora.as_ref().map(Value::to_string)));
-        if open_workload.take_if(|(_, lora)| lora.as_ref().is_some_and(|lora| lora.len() > OPEN_LORA_BYTES)).is_some() {
+        let mut open_workload = is_open.then_some(workload);
+        let is_large = |open: &mut Workload| open.lora.as_ref().is_some_and(|it| it.as_str().len() > OPEN_LORA_BYTES);
+        if open_workload.take_if(is_large).is_some() {
             main.rate = Err(Reason::NoModel.because("a `lora` of more than 16 KiB needs `model` in the same hello"));
         }
         Pricing { main, parts: parts.collect(), open_workload, share: hello.share(), recompute: hello.recompute }
     }
 
     pub fn use_daemon_model(&mut self, model: Option<&Model>) {
-        if let Some((workload, lora)) = &self.open_workload {
-            let lora = lora.as_ref().and_then(|lora| serde_json::from_str(lora).ok());
-            self.main = Price::new(workload, None, lora.as_ref(), self.recompute, model);
+        if let Some(workload) = &self.open_workload {
+            self.main = Price::new(workload, self.recompute, model, &mut Room::default());
         }
     }
 
@@ -168,24 +182,23 @@ impl Pricing {
 }
 
 impl Price {
-    fn new(
-        workload: &Workload,
-        model: Option<&Value>,
-        lora: Option<&Value>,
-        recompute: Recompute,
-        daemon_model: Option<&Model>,
-    ) -> Price {
-        let unknown = |error: crate::model::ModelError| Reason::UnknownModel.because(error.to_string());
-        let counted = |model: &Model| {
-            let cost = model.cost(workload.mode, lora, recompute).map_err(unknown)?;
+    fn new(workload: &Workload, recompute: Recompute, daemon_model: Option<&Model>, room: &mut Room) -> Price {
+        let unknown = |error: ModelError| Reason::UnknownModel.because(error.to_string());
+        let mut counted = |model: &Model| {
+            let lora = model.lora_within(workload.lora.as_ref(), &mut room.patterns).map_err(unknown)?;
+            let cost = model.cost(workload.mode, lora.as_ref(), recompute);
+            room.terms = room.terms.checked_sub(cost.terms()).ok_or_else(|| {
+                let detail = "the hello's models have too many distinct attention masks; declare `flops_per_token`";
+                Reason::UnknownModel.because(detail)
+            })?;
             let caveats = Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() };
             Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats })
         };
-        let (source, rate) = match (workload.flops_per_token, model, daemon_model) {
+        let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
             (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),
-            (None, Some(value), _) => (
-                if value.is_string() { "preset" } else { "config" },
-                Model::from_value(value).map_err(unknown).and_then(|model| counted(&model)),
+            (None, Some(text), _) => (
+                if text.is_string() { "preset" } else { "config" },
+                Model::from_json(&text.into()).map_err(unknown).and_then(|model| counted(&model)),
             ),
             (None, None, Some(model)) => ("daemon", counted(model)),
             (None, None, None) => {

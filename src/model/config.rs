@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::error::{ModelError, Result, shown};
+use crate::json::{Json, MAX_ENTRIES, Object};
 
 /// Widths and counts above this are mistakes. The bound also keeps a product of two within 64 bits.
 const MAX_SIZE: u64 = 1 << 22;
 /// Vocabularies, windows and position tables may be larger.
 const MAX_LENGTH: u64 = 1 << 32;
-const MAX_ENTRIES: usize = 4096;
 pub const MAX_LAYERS: u64 = 1024;
 
 /// How a family writes its configs.
@@ -36,9 +36,9 @@ impl Dialect {
 }
 
 pub struct Config<'a> {
-    values: &'a Map<String, Value>,
+    values: &'a Object,
     dialect: Dialect,
-    defaults: BTreeMap<&'static str, Value>,
+    defaults: BTreeMap<&'static str, Json>,
     /// Where the object lies in the whole config, as in `text_config.`.
     prefix: String,
     asked: RefCell<BTreeSet<&'static str>>,
@@ -46,24 +46,24 @@ pub struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    pub fn new(values: &'a Map<String, Value>, dialect: Dialect, prefix: impl Into<String>) -> Self {
+    pub fn new(values: &'a Object, dialect: Dialect, prefix: impl Into<String>) -> Self {
         let words = dialect.defaults.split_whitespace().filter_map(|word| word.split_once('='));
-        let defaults = words.map(|(key, value)| (key, literal(value))).collect();
+        let defaults = words.map(|(key, value)| (key, Json::from(&literal(value)))).collect();
         Self { values, dialect, defaults, prefix: prefix.into(), asked: <_>::default(), defaulted: <_>::default() }
     }
 
     /// The value under any spelling, else the family's default. An explicit null is not replaced by the default.
-    pub fn get(&self, key: &'static str) -> Option<&Value> {
+    pub fn get(&self, key: &'static str) -> Option<&Json> {
         let names = self.dialect.names(key);
         self.asked.borrow_mut().extend(&names);
-        let given = names.iter().rev().filter_map(|name| self.values.get(*name));
+        let given = names.iter().rev().filter_map(|name| self.values.get(name));
         let given = given.filter(|_| !self.dialect.ignores.contains(&key)).min_by_key(|value| value.is_null());
         given.or_else(|| self.default(key)).filter(|value| !value.is_null())
     }
 
-    fn default(&self, key: &'static str) -> Option<&Value> {
+    fn default(&self, key: &'static str) -> Option<&Json> {
         let value = self.defaults.get(key)?;
-        if value.is_number() && !self.dialect.ignores.contains(&key) {
+        if value.as_f64().is_some() && !self.dialect.ignores.contains(&key) {
             self.defaulted.borrow_mut().insert(format!("{} = {value}", self.name(key)));
         }
         Some(value)
@@ -72,7 +72,7 @@ impl<'a> Config<'a> {
     /// The key as this config spells it.
     pub fn name(&self, key: &str) -> String {
         let names = self.dialect.names(key);
-        let name = names.iter().rev().find(|name| self.values.contains_key(**name)).unwrap_or(&names[0]);
+        let name = names.iter().rev().find(|name| self.values.contains_key(name)).unwrap_or(&names[0]);
         format!("{}{name}", self.prefix)
     }
 
@@ -85,7 +85,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn unsupported(&self, key: &'static str) -> ModelError {
-        ModelError::unsupported(&self.name(key), self.get(key).unwrap_or(&Value::Null))
+        ModelError::unsupported(&self.name(key), self.get(key).map_or("null".into(), Json::to_string))
     }
 
     pub fn within(&self, key: &'static str, least: u64, most: u64) -> Result<u64> {
@@ -140,11 +140,9 @@ impl<'a> Config<'a> {
 
     /// Whether the key holds anything but null, false, zero or an empty container.
     pub fn is_on(&self, key: &'static str) -> bool {
-        self.get(key).is_some_and(|value| match value {
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(items) => !items.is_empty(),
-            _ => value != false && value.as_f64() != Some(0.0),
-        })
+        let is_off =
+            |value: &Json| value.is_empty_container() || value.as_bool() == Some(false) || value.as_f64() == Some(0.0);
+        self.get(key).is_some_and(|value| !is_off(value))
     }
 
     pub fn text(&self, key: &'static str) -> Result<Option<&str>> {
@@ -152,23 +150,21 @@ impl<'a> Config<'a> {
     }
 
     /// A list of bounded length.
-    pub fn list(&self, key: &'static str) -> Result<Option<&[Value]>> {
+    pub fn list(&self, key: &'static str) -> Result<Option<&[Json]>> {
         let Some(value) = self.get(key) else { return Ok(None) };
-        let items = value.as_array().filter(|items| items.len() <= MAX_ENTRIES);
+        let items = value.as_list();
         Ok(Some(items.ok_or_else(|| self.invalid(key, &format!("a list of at most {MAX_ENTRIES} entries")))?))
     }
 
     /// Whether a list of layer numbers names `layer`, if there is such a list.
     pub fn lists_layer(&self, key: &'static str, layer: u64) -> Result<Option<bool>> {
         let Some(items) = self.list(key)? else { return Ok(None) };
-        if !items.iter().all(Value::is_u64) {
-            return Err(self.invalid(key, "a list of layer numbers"));
-        }
-        Ok(Some(items.iter().any(|item| item == layer)))
+        let listed = items.iter().try_fold(false, |listed, item| Some(listed | (item.as_u64()? == layer)));
+        listed.map(Some).ok_or_else(|| self.invalid(key, "a list of layer numbers"))
     }
 
     /// The entry for `layer` of a list with one entry per layer, if there is such a list.
-    pub fn of_layer(&self, key: &'static str, layer: u64) -> Result<Option<&Value>> {
+    pub fn of_layer(&self, key: &'static str, layer: u64) -> Result<Option<&Json>> {
         let Some(items) = self.list(key)? else { return Ok(None) };
         Ok(Some(items.get(layer as usize).ok_or_else(|| self.invalid(key, "a list with an entry for each layer"))?))
     }
@@ -197,6 +193,6 @@ pub fn literal(text: &str) -> Value {
 }
 
 /// Some writers spell 4096 as 4096.0.
-fn whole(value: &Value) -> Option<u64> {
+fn whole(value: &Json) -> Option<u64> {
     value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }

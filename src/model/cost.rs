@@ -138,6 +138,11 @@ impl Cost {
         flops
     }
 
+    /// How many coefficients it has: a few, and one for each distinct attention mask.
+    pub fn terms(&self) -> usize {
+        self.coefficients.len()
+    }
+
     /// An encoder-decoder, which needs the decoder's fields of [`Load`].
     pub fn has_decoder(&self) -> bool {
         self.coefficients.iter().any(|coefficient| coefficient.rate == Rate::Tokens(Side::Decoder))

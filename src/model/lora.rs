@@ -1,13 +1,12 @@
 //! Which matrices a PEFT config adapts, trains or leaves frozen.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use regex_lite::{Regex, RegexBuilder};
-use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
 
 use super::config::{Config, Dialect};
 use super::error::{ModelError, Result};
 use super::graph::{Block, Matrix, Role};
+use super::pattern::{Allowance, Pattern};
+use crate::json::{Json, Object};
 
 /// Options whose cost is not that of plain LoRA.
 const UNSUPPORTED: &[&str] = &[
@@ -19,7 +18,6 @@ const UNSUPPORTED: &[&str] = &[
     "alora_invocation_tokens",
     "arrow_config",
 ];
-/// Every pattern is tried on every matrix of the model, so they have to be few and small.
 const MAX_PATTERN_BYTES: usize = 1 << 15;
 const MAX_RANK_PATTERNS: usize = 8;
 
@@ -30,89 +28,58 @@ pub enum Tuning {
     Adapted { rank: u64 },
 }
 
+/// The tuning of each matrix of one model, by its dotted name.
 #[derive(Clone, Debug)]
-pub struct Lora {
+pub struct Lora(HashMap<String, Tuning>);
+
+/// A PEFT config.
+struct Settings<'a> {
     rank: u64,
-    ranks: Ranks,
-    targets: Modules,
+    ranks: Ranks<'a>,
+    targets: Modules<'a>,
     /// Bare parameters to adapt, such as stacked experts.
-    parameters: BTreeSet<String>,
-    excluded: Modules,
+    parameters: BTreeSet<&'a str>,
+    excluded: Modules<'a>,
     /// Modules that are trained whole.
-    saved: BTreeSet<String>,
+    saved: BTreeSet<&'a str>,
     layers: Option<BTreeSet<u64>>,
 }
 
-#[derive(Clone, Debug)]
-enum Modules {
+enum Modules<'a> {
     AllLinear,
     /// Each matches the end of a module's dotted name.
-    Names(BTreeSet<String>),
-    Pattern(Regex),
+    Names(BTreeSet<&'a str>),
+    Pattern(Pattern),
 }
 
 /// Ranks other than the common one.
-#[derive(Clone, Debug, Default)]
-struct Ranks {
-    by_name: BTreeMap<String, u64>,
-    by_pattern: Vec<(Regex, u64)>,
+#[derive(Default)]
+struct Ranks<'a> {
+    by_name: Option<&'a Object>,
+    by_pattern: Vec<(Pattern, u64)>,
 }
 
 impl Lora {
-    pub fn new(value: &Value, blocks: &[Block]) -> Result<Self> {
+    pub fn new(json: &Json, blocks: &[Block], allowance: &mut Allowance) -> Result<Self> {
         let example = r#"`lora` must be an object such as {"r":16,"target_modules":["q_proj","v_proj"]}"#;
-        let config = Config::new(value.as_object().ok_or(ModelError::new(example))?, Dialect::PLAIN, "lora.");
-        if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_on(key)) {
-            return Err(config.unsupported(key));
+        let config = Config::new(json.as_object().ok_or(ModelError::new(example))?, Dialect::PLAIN, "lora.");
+        let mut settings = Settings::new(&config, allowance)?;
+        let mut tunings = HashMap::new();
+        for block in blocks {
+            for matrix in block.matrices() {
+                let name = dotted_name(block, matrix);
+                let tuning = settings.tuning(&name, block.layer, matrix.role, allowance)?;
+                tunings.insert(name, tuning);
+            }
         }
-        if config.text("peft_type")?.is_some_and(|kind| !kind.eq_ignore_ascii_case("lora")) {
-            return Err(config.unsupported("peft_type"));
-        }
-        let mut saved = names(&config, "modules_to_save")?;
-        if matches!(config.text("task_type")?, Some("SEQ_CLS" | "TOKEN_CLS" | "QUESTION_ANS")) {
-            saved.extend(["classifier", "score", "qa_outputs"].map(String::from));
-        }
-        let lora = Self {
-            rank: config.size("r")?,
-            ranks: Ranks::new(&config)?,
-            targets: Modules::new(&config, "target_modules")?,
-            parameters: names(&config, "target_parameters")?,
-            excluded: Modules::new(&config, "exclude_modules")?,
-            saved,
-            layers: layers(&config)?,
-        };
-        let adapts = |block| Block::matrices(block).any(|it| matches!(lora.tuning(block, it), Tuning::Adapted { .. }));
-        if !blocks.iter().any(adapts) {
+        if !tunings.values().any(|tuning| matches!(tuning, Tuning::Adapted { .. })) {
             return Err(config.invalid("target_modules", &format!("`all-linear`, or among {}", offered(blocks))));
         }
-        Ok(lora)
+        Ok(Self(tunings))
     }
 
     pub fn tuning(&self, block: &Block, matrix: &Matrix) -> Tuning {
-        let name = format!("{}{}", block.path, matrix.name);
-        if name.split('.').chain(endings(&name)).any(|part| self.saved.contains(part)) {
-            return Tuning::Trained;
-        }
-        let in_layers = self.layers.as_ref().is_none_or(|layers| block.layer.is_some_and(|at| layers.contains(&at)));
-        let weight = format!("{name}.weight");
-        let adapters = if endings(&name).chain(endings(&weight)).any(|end| self.parameters.contains(end)) {
-            1
-        } else if in_layers && !self.excluded.contain(&name, false) {
-            self.targeted(&name, matrix.role)
-        } else {
-            0
-        };
-        match adapters {
-            0 => Tuning::Frozen,
-            _ => Tuning::Adapted { rank: self.ranks.of(&name).unwrap_or(self.rank * adapters) },
-        }
-    }
-
-    /// How many targets name the matrix. PEFT gives one that has replaced two modules the rank of both.
-    fn targeted(&self, name: &str, role: Role) -> u64 {
-        let Role::Parameter(formerly) = role else { return self.targets.contain(name, role == Role::Linear).into() };
-        let parent = name.rsplit_once('.').map_or("", |(parent, _)| parent);
-        formerly.iter().filter(|former| self.targets.contain(&format!("{parent}.{former}"), true)).count() as u64
+        self.0.get(&dotted_name(block, matrix)).copied().unwrap_or(Tuning::Frozen)
     }
 
     /// The parameters that the adapters add to a block, all of them and those that a token meets, and the number of
@@ -136,49 +103,111 @@ impl Lora {
     }
 }
 
-impl Modules {
-    fn new(config: &Config, key: &'static str) -> Result<Self> {
-        Ok(match config.get(key).and_then(Value::as_str) {
+impl<'a> Settings<'a> {
+    fn new(config: &'a Config, allowance: &mut Allowance) -> Result<Self> {
+        if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_on(key)) {
+            return Err(config.unsupported(key));
+        }
+        if config.text("peft_type")?.is_some_and(|kind| !kind.eq_ignore_ascii_case("lora")) {
+            return Err(config.unsupported("peft_type"));
+        }
+        let mut saved = names(config, "modules_to_save")?;
+        if matches!(config.text("task_type")?, Some("SEQ_CLS" | "TOKEN_CLS" | "QUESTION_ANS")) {
+            saved.extend(["classifier", "score", "qa_outputs"]);
+        }
+        Ok(Self {
+            rank: config.size("r")?,
+            ranks: Ranks::new(config, allowance)?,
+            targets: Modules::new(config, "target_modules", allowance)?,
+            parameters: names(config, "target_parameters")?,
+            excluded: Modules::new(config, "exclude_modules", allowance)?,
+            saved,
+            layers: layers(config)?,
+        })
+    }
+
+    fn tuning(&mut self, name: &str, layer: Option<u64>, role: Role, allowance: &mut Allowance) -> Result<Tuning> {
+        if name.split('.').chain(endings(name)).any(|part| self.saved.contains(part)) {
+            return Ok(Tuning::Trained);
+        }
+        let in_layers = self.layers.as_ref().is_none_or(|layers| layer.is_some_and(|at| layers.contains(&at)));
+        let weight = format!("{name}.weight");
+        let adapters = if endings(name).chain(endings(&weight)).any(|end| self.parameters.contains(end)) {
+            1
+        } else if in_layers && !self.excluded.contain(name, false, allowance)? {
+            self.targeted(name, role, allowance)?
+        } else {
+            0
+        };
+        Ok(match adapters {
+            0 => Tuning::Frozen,
+            _ => Tuning::Adapted { rank: self.ranks.of(name, allowance)?.unwrap_or(self.rank * adapters) },
+        })
+    }
+
+    /// How many targets name the matrix. PEFT gives one that has replaced two modules the rank of both.
+    fn targeted(&mut self, name: &str, role: Role, allowance: &mut Allowance) -> Result<u64> {
+        let mut count = |name: &str, linear| self.targets.contain(name, linear, allowance).map(u64::from);
+        let Role::Parameter(formerly) = role else { return count(name, role == Role::Linear) };
+        let parent = name.rsplit_once('.').map_or("", |(parent, _)| parent);
+        formerly.iter().map(|former| count(&format!("{parent}.{former}"), true)).sum()
+    }
+}
+
+impl<'a> Modules<'a> {
+    fn new(config: &'a Config, key: &'static str, allowance: &mut Allowance) -> Result<Self> {
+        Ok(match config.get(key).and_then(Json::as_str) {
             Some(text) if text.eq_ignore_ascii_case("all-linear") => Self::AllLinear,
-            Some(text) => Self::Pattern(pattern(config, key, &format!("^(?:{text})$"), MAX_PATTERN_BYTES)?),
+            Some(text) => Self::Pattern(pattern(config, key, &format!("^(?:{text})$"), MAX_PATTERN_BYTES, allowance)?),
             None => Self::Names(names(config, key)?),
         })
     }
 
-    fn contain(&self, name: &str, linear: bool) -> bool {
+    fn contain(&mut self, name: &str, linear: bool, allowance: &mut Allowance) -> Result<bool> {
         match self {
-            Self::AllLinear => linear,
-            Self::Names(names) => endings(name).any(|end| names.contains(end)),
-            Self::Pattern(pattern) => pattern.is_match(name),
+            Self::AllLinear => Ok(linear),
+            Self::Names(names) => Ok(endings(name).any(|end| names.contains(end))),
+            Self::Pattern(pattern) => pattern.matches(name, allowance),
         }
     }
 }
 
-impl Ranks {
-    fn new(config: &Config) -> Result<Self> {
+impl<'a> Ranks<'a> {
+    fn new(config: &'a Config, allowance: &mut Allowance) -> Result<Self> {
         const KEY: &str = "rank_pattern";
-        let mut ranks = Self::default();
-        let Some(value) = config.get(KEY) else { return Ok(ranks) };
+        let Some(value) = config.get(KEY) else { return Ok(Self::default()) };
         let wanted = format!("an object of module names, or at most {MAX_RANK_PATTERNS} patterns, and their ranks");
         let invalid = || config.invalid(KEY, &wanted);
-        for (name, rank) in value.as_object().ok_or_else(invalid)? {
+        let (all, mut by_pattern) = (value.as_object().ok_or_else(invalid)?, Vec::new());
+        for (name, rank) in all.iter() {
             let rank = rank.as_u64().filter(|rank| (1..=1 << 20).contains(rank)).ok_or_else(invalid)?;
             if name.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) {
-                ranks.by_name.insert(name.clone(), rank);
-            } else if ranks.by_pattern.len() < MAX_RANK_PATTERNS {
-                let text = format!(r"^(?:.*\.)?(?:{name})$");
-                ranks.by_pattern.push((pattern(config, KEY, &text, MAX_PATTERN_BYTES / MAX_RANK_PATTERNS)?, rank));
-            } else {
+                continue;
+            }
+            if by_pattern.len() == MAX_RANK_PATTERNS {
                 return Err(invalid());
             }
+            let text = format!(r"^(?:.*\.)?(?:{name})$");
+            by_pattern.push((pattern(config, KEY, &text, MAX_PATTERN_BYTES / MAX_RANK_PATTERNS, allowance)?, rank));
         }
-        Ok(ranks)
+        Ok(Self { by_name: Some(all), by_pattern })
     }
 
-    fn of(&self, name: &str) -> Option<u64> {
-        let by_pattern = || self.by_pattern.iter().find(|(pattern, _)| pattern.is_match(name)).map(|(_, rank)| *rank);
-        endings(name).find_map(|end| self.by_name.get(end).copied()).or_else(by_pattern)
+    fn of(&mut self, name: &str, allowance: &mut Allowance) -> Result<Option<u64>> {
+        if let Some(rank) = endings(name).find_map(|end| self.by_name?.get(end)) {
+            return Ok(rank.as_u64());
+        }
+        for (pattern, rank) in &mut self.by_pattern {
+            if pattern.matches(name, allowance)? {
+                return Ok(Some(*rank));
+            }
+        }
+        Ok(None)
     }
+}
+
+fn dotted_name(block: &Block, matrix: &Matrix) -> String {
+    format!("{}{}", block.path, matrix.name)
 }
 
 /// `a.b.c`, `b.c` and `c`.
@@ -186,23 +215,23 @@ fn endings(name: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(name), |rest| rest.split_once('.').map(|(_, rest)| rest))
 }
 
-fn names(config: &Config, key: &'static str) -> Result<BTreeSet<String>> {
-    let names = config.list(key)?.unwrap_or_default().iter().map(|name| name.as_str().map(String::from));
+fn names<'a>(config: &'a Config, key: &'static str) -> Result<BTreeSet<&'a str>> {
+    let names = config.list(key)?.unwrap_or_default().iter().map(Json::as_str);
     names.collect::<Option<_>>().ok_or_else(|| config.invalid(key, "a list of module names"))
 }
 
-fn pattern(config: &Config, key: &'static str, text: &str, limit: usize) -> Result<Regex> {
-    let built = (text.len() <= limit).then(|| RegexBuilder::new(text).size_limit(limit).build().ok());
-    built.flatten().ok_or_else(|| config.invalid(key, "a short regular expression without look-around"))
+fn pattern(config: &Config, key: &'static str, text: &str, limit: usize, allowance: &mut Allowance) -> Result<Pattern> {
+    let pattern = Pattern::new(config.name(key), text, limit, allowance)?;
+    pattern.ok_or_else(|| config.invalid(key, "a short regular expression without look-around"))
 }
 
 fn layers(config: &Config) -> Result<Option<BTreeSet<u64>>> {
     const KEY: &str = "layers_to_transform";
-    if let Some(layer) = config.get(KEY).and_then(Value::as_u64) {
+    if let Some(layer) = config.get(KEY).and_then(Json::as_u64) {
         return Ok(Some([layer].into()));
     }
     let Some(items) = config.list(KEY)?.filter(|items| !items.is_empty()) else { return Ok(None) };
-    let layers = items.iter().map(Value::as_u64).collect::<Option<_>>();
+    let layers = items.iter().map(Json::as_u64).collect::<Option<_>>();
     layers.map(Some).ok_or_else(|| config.invalid(KEY, "a layer's number, or a list of them"))
 }
 

@@ -12,6 +12,7 @@ mod families;
 mod graph;
 mod lora;
 mod overrides;
+mod pattern;
 pub mod presets;
 mod rate;
 mod shortcut;
@@ -30,8 +31,11 @@ use error::Result;
 pub use families::names as model_types;
 use graph::Block;
 pub use lora::Lora;
+pub use pattern::Allowance;
 pub use rate::Load;
 pub use shortcut::Shortcut;
+
+use crate::json::{Json, Text};
 
 /// The key of a config that holds the settings of an adapter on top of the model.
 pub const ADAPTER_KEY: &str = "peft_config";
@@ -42,7 +46,7 @@ const MAX_PARAMETERS: u128 = 1_000_000_000_000_000;
 pub struct Model {
     model_type: String,
     layout: Layout,
-    adapter: Option<Value>,
+    adapter: Option<Text>,
 }
 
 /// What a config comes to.
@@ -68,11 +72,16 @@ pub struct Outline {
 impl Model {
     /// Takes a config object, or a string that names a preset.
     pub fn from_value(value: &Value) -> Result<Self> {
-        if let Value::String(name) = value {
+        Self::from_json(&value.into())
+    }
+
+    /// The same, where only the keys that the family asks for are ever parsed.
+    pub fn from_json(json: &Json) -> Result<Self> {
+        if let Some(name) = json.as_str() {
             return Self::from_value(&presets::config(name)?);
         }
-        let values = value.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
-        let named = value["model_type"].as_str().filter(|name| !name.is_empty());
+        let values = json.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
+        let named = values.get("model_type").and_then(Json::as_str).filter(|name| !name.is_empty());
         let model_type =
             named.or(values.contains_key("blocks").then_some(written::MODEL_TYPE)).ok_or(ModelError::new(
                 "`model_type` is missing; name the family there or with `--like FAMILY`, write the model as blocks, or \
@@ -89,7 +98,7 @@ impl Model {
                 parameters as f64
             )));
         }
-        let adapter = values.get(ADAPTER_KEY).filter(|adapter| !adapter.is_null()).cloned();
+        let adapter = values.get(ADAPTER_KEY).filter(|adapter| !adapter.is_null()).map(Text::from);
         Ok(Self { model_type: model_type.to_owned(), layout, adapter })
     }
 
@@ -113,12 +122,17 @@ impl Model {
 
     /// The adapter that PEFT's `settings` describe, else the one that came with the config.
     pub fn lora(&self, settings: Option<&Value>) -> Result<Option<Lora>> {
-        settings.or(self.adapter.as_ref()).map(|settings| Lora::new(settings, &self.layout.blocks)).transpose()
+        self.lora_within(settings.map(Text::from).as_ref(), &mut Allowance::default())
     }
 
-    /// `lora` is PEFT's config.
-    pub fn cost(&self, mode: Mode, lora: Option<&Value>, recompute: Recompute) -> Result<Cost> {
-        Ok(Cost::new(&self.layout, mode, self.lora(lora)?.as_ref(), recompute))
+    /// The same for one of several models whose patterns share an allowance.
+    pub fn lora_within(&self, settings: Option<&Text>, allowance: &mut Allowance) -> Result<Option<Lora>> {
+        let settings = settings.or(self.adapter.as_ref());
+        settings.map(|settings| Lora::new(&settings.into(), &self.layout.blocks, allowance)).transpose()
+    }
+
+    pub fn cost(&self, mode: Mode, lora: Option<&Lora>, recompute: Recompute) -> Cost {
+        Cost::new(&self.layout, mode, lora, recompute)
     }
 
     pub fn size(&self, lora: Option<&Lora>) -> Size {

@@ -61,7 +61,8 @@ fn drop_derived(value: &mut Value) {
 /// Sets a key in place of all its spellings, and tells whether the config had it.
 fn set(values: &mut Map<String, Value>, key: &str, value: Value) -> bool {
     let model_type = values.get("model_type").and_then(Value::as_str).unwrap_or(written::MODEL_TYPE);
-    let dialect = families::dialect(model_type, values).unwrap_or(Dialect::PLAIN);
+    let text_type = values.get("text_config").and_then(|text| text["model_type"].as_str());
+    let dialect = families::dialect(model_type, text_type).unwrap_or(Dialect::PLAIN);
     let target = if OUTER.contains(&key) { values } else { text_model(values) };
     let had = dialect.names(key).into_iter().filter(|name| target.remove(*name).is_some()).count() > 0;
     let value = if key == "architectures" && value.is_string() { Value::Array(vec![value]) } else { value };

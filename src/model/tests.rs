@@ -4,7 +4,7 @@ use super::cost::Flops;
 use super::*;
 
 fn cost(model: Value) -> Cost {
-    Model::from_value(&model).unwrap().cost(Mode::Train, None, Recompute::None).unwrap()
+    Model::from_value(&model).unwrap().cost(Mode::Train, None, Recompute::None)
 }
 
 fn documents(lengths: &[f64]) -> Load {

@@ -1,6 +1,6 @@
 //! Models that users write as blocks.
 
-use serde_json::{Map, Value};
+use std::ops::Range;
 
 use super::blocks::{Attention, AttentionNames, DeltaNet, ExpertNames, Experts, Hyena, Keys, LatentAttention};
 use super::blocks::{Mamba2, Mlp, MlpNames};
@@ -9,81 +9,89 @@ use super::error::{ModelError, Result, shown};
 use super::graph::{Block, Matrix, Role};
 use super::rate::{Mask, Side};
 use super::{Layout, Outline};
-use crate::text::shortened;
+use crate::json::{Json, Object};
 
 pub const MODEL_TYPE: &str = "blocks";
-const MAX_BLOCKS: usize = 4 * MAX_LAYERS as usize;
+const MAX_BLOCKS: u64 = 4 * MAX_LAYERS;
 const TYPES: &str = "one of attention, latent_attention, mlp, experts, mamba2, delta_net, hyena, linear, head";
 
-pub fn translate(values: &Map<String, Value>) -> Result<Layout> {
+pub fn translate(values: &Object) -> Result<Layout> {
     let model = Config::new(values, Dialect::PLAIN, "");
     let (hidden, vocabulary) = (model.size("hidden_size")?, model.optional_length("vocab_size")?.unwrap_or(0));
-    let mut blocks = Vec::new();
-    if vocabulary > 0 {
-        blocks.push(Block::of("embedding", Side::Input, Matrix::embedding("embed_tokens", vocabulary, hidden)));
-    }
-    let mut writer = Writer { model: &model, hidden, blocks, layers: 0 };
+    let table = (vocabulary > 0).then(|| Matrix::embedding("embed_tokens", vocabulary, hidden));
+    let embedding = table.map(|table| (Block::of("embedding", Side::Input, table), Place::Outside));
+    let mut writer = Writer { model: &model, hidden, blocks: Vec::from_iter(embedding) };
     writer.list(&model, false)?;
-    Ok(Layout {
-        outline: Outline { hidden, layers: writer.layers, vocabulary },
-        blocks: writer.blocks,
-        keys: model.asked(),
-        ..Layout::default()
-    })
+    let (mut blocks, mut layers) = (Vec::with_capacity(writer.blocks.len()), 0_u64);
+    for (mut block, place) in writer.blocks {
+        layers += u64::from(place == Place::BeginsLayer);
+        if place != Place::Outside {
+            let layer = layers.saturating_sub(1);
+            (block.layer, block.path) = (Some(layer), format!("layers.{layer}."));
+        }
+        blocks.push(block);
+    }
+    Ok(Layout { outline: Outline { hidden, layers, vocabulary }, blocks, keys: model.asked(), ..Layout::default() })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Outside,
+    BeginsLayer,
+    InLayer,
 }
 
 struct Writer<'a> {
     model: &'a Config<'a>,
     hidden: u64,
-    blocks: Vec<Block>,
-    /// Each mixer begins a layer.
-    layers: u64,
+    blocks: Vec<(Block, Place)>,
 }
 
 impl Writer<'_> {
-    fn list(&mut self, parent: &Config, repeated: bool) -> Result<()> {
+    fn list(&mut self, parent: &Config, in_group: bool) -> Result<()> {
         let entries = parent.list("blocks")?.filter(|entries| !entries.is_empty());
         for (index, entry) in entries.ok_or_else(|| parent.invalid("blocks", "a list of blocks"))?.iter().enumerate() {
-            let place = format!("{}[{index}]", parent.name("blocks"));
-            let values = entry.as_object().ok_or_else(|| ModelError::new(format!("`{place}` must be an object")))?;
-            let entry = Config::new(values, Dialect::PLAIN, format!("{place}."));
-            let times = entry.size_or("repeat", 1)?;
-            for _ in 0..times {
-                if values.contains_key("blocks") {
-                    self.list(&entry, true)?;
-                } else {
-                    self.add(&entry, repeated)?;
-                }
+            let path = format!("{}[{index}]", parent.name("blocks"));
+            let values = entry.as_object().ok_or_else(|| ModelError::new(format!("`{path}` must be an object")))?;
+            let entry = Config::new(values, Dialect::PLAIN, format!("{path}."));
+            let (times, first) = (entry.size_or("repeat", 1)?, self.blocks.len());
+            if values.contains_key("blocks") {
+                self.list(&entry, true)?;
+            } else {
+                self.add(&entry, in_group)?;
             }
+            self.repeat(first..self.blocks.len(), times)?;
             let known = entry.asked();
-            if let Some(stray) = values.keys().find(|key| !known.contains(key.as_str())) {
+            if let Some(stray) = values.keys().find(|key| !known.contains(key)).map(shown) {
                 let known = known.into_iter().collect::<Vec<_>>().join(", ");
-                return Err(ModelError::new(format!(
-                    "`{place}` has the unknown key `{}`; it takes {known}",
-                    shown(stray)
-                )));
+                return Err(ModelError::new(format!("`{path}` has the unknown key `{stray}`; it takes {known}")));
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, entry: &Config, in_group: bool) -> Result<()> {
-        if self.blocks.len() >= MAX_BLOCKS {
-            return Err(ModelError::new(format!(
-                "`blocks` comes to more than {MAX_BLOCKS} blocks; check each `repeat`"
-            )));
+    /// Copies blocks, so that no entry is read twice however deep the repeats nest.
+    fn repeat(&mut self, blocks: Range<usize>, times: u64) -> Result<()> {
+        if blocks.start as u64 + blocks.len() as u64 * times > MAX_BLOCKS {
+            let message = format!("`blocks` comes to more than {MAX_BLOCKS} blocks; check each `repeat`");
+            return Err(ModelError::new(message));
         }
+        (1..times).for_each(|_| self.blocks.extend_from_within(blocks.clone()));
+        Ok(())
+    }
+
+    fn add(&mut self, entry: &Config, in_group: bool) -> Result<()> {
         let kind = entry.text("type")?.unwrap_or_default();
         let mut block = self.block(kind, entry)?;
         if let Some(label) = entry.text("label")? {
-            block.label = shown(shortened(label, 80));
+            block.label = shown(label);
         }
-        self.layers += u64::from(!matches!(kind, "mlp" | "experts" | "linear" | "head"));
-        if in_group || !matches!(kind, "linear" | "head") {
-            let layer = self.layers.saturating_sub(1);
-            (block.layer, block.path) = (Some(layer), format!("layers.{layer}."));
-        }
-        self.blocks.push(block);
+        let place = match kind {
+            "linear" | "head" if !in_group => Place::Outside,
+            "linear" | "head" | "mlp" | "experts" => Place::InLayer,
+            _ => Place::BeginsLayer,
+        };
+        self.blocks.push((block, place));
         Ok(())
     }
 
@@ -100,7 +108,7 @@ impl Writer<'_> {
             "experts" => experts(entry, hidden)?.block(),
             "mamba2" => mamba2(entry, hidden)?.block(),
             "delta_net" => delta_net(entry, hidden)?.block(),
-            "hyena" if entry.get("filter").is_some_and(|filter| filter == "long") => {
+            "hyena" if entry.get("filter").is_some_and(|filter| filter.as_str() == Some("long")) => {
                 Hyena { hidden, filter: None }.block()
             }
             "hyena" => Hyena { hidden, filter: Some(entry.size("filter")?) }.block(),
@@ -119,7 +127,7 @@ impl Writer<'_> {
 
 /// Gating changes an MLP's cost by half, so it has no default.
 fn gated(entry: &Config) -> Result<bool> {
-    entry.get("gated").and_then(Value::as_bool).ok_or_else(|| entry.invalid("gated", "true or false"))
+    entry.get("gated").and_then(Json::as_bool).ok_or_else(|| entry.invalid("gated", "true or false"))
 }
 
 fn mask(entry: &Config) -> Result<Mask> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::limits::{self, check_label, check_range};
 use super::{Fault, Rejection, VERSION};
+use crate::json::Text;
 use crate::model::{Mode, Recompute};
 
 const MAX_SIZE: u32 = 1 << 24;
@@ -29,7 +29,7 @@ pub struct Hello {
     #[serde(default = "one")]
     pub warmup_steps: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<Value>,
+    pub model: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flops_per_token: Option<f64>,
     #[serde(default)]
@@ -43,10 +43,11 @@ pub struct Hello {
     #[serde(default = "default_precision")]
     pub precision: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lora: Option<Value>,
+    pub lora: Option<Text>,
     #[serde(default)]
     pub recompute: Recompute,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "limits::names::<{ limits::PARTS }, _, _>")]
     pub parts: BTreeMap<String, Workload>,
     #[serde(default)]
     pub parallel: Parallel,
@@ -68,7 +69,7 @@ pub struct Hello {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<Value>,
+    pub model: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flops_per_token: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,7 +79,7 @@ pub struct Workload {
     #[serde(default)]
     pub mode: Mode,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lora: Option<Value>,
+    pub lora: Option<Text>,
 }
 
 /// How the sender came by its `flops_per_token`.
@@ -156,13 +157,13 @@ impl Hello {
         serde_json::from_value(serde_json::json!({"v": VERSION, "run": run})).expect("only `v` and `run` are required")
     }
 
-    /// The main model's settings in the form that the further parts have, less `model` and `lora`, which can be large.
+    /// The main model's settings, in the form that the further parts have.
     pub fn workload(&self) -> Workload {
         let Hello { flops_per_token, seq_len, decoder_seq_len, mode, .. } = *self;
-        Workload { model: None, lora: None, flops_per_token, seq_len, decoder_seq_len, mode }
+        Workload { model: self.model.clone(), lora: self.lora.clone(), flops_per_token, seq_len, decoder_seq_len, mode }
     }
 
-    /// A copy without `model`, `lora` and `parts`, which are never copied.
+    /// A copy without `model`, `lora` and `parts`, which can be megabytes.
     pub fn without_models(&self) -> Hello {
         Hello {
             model: None,
@@ -218,7 +219,6 @@ impl Hello {
         check_range("warmup_steps", self.warmup_steps, 0..=limits::STEP)?;
         check_range("log_every", self.log_every, 1..=limits::STEP)?;
         check_range("device.peak_tflops", *peak_tflops, limits::PEAK_TFLOPS)?;
-        check_models("", &self.model, &self.lora)?;
         self.workload().check("")?;
         if self.parts.len() > limits::PARTS {
             return Err(Fault::Limit.because(format!("`parts` may name at most {} models", limits::PARTS)));
@@ -235,16 +235,12 @@ impl Workload {
         check_range(format_args!("{prefix}flops_per_token"), self.flops_per_token, 1e-9..=limits::TOTAL)?;
         check_range(format_args!("{prefix}seq_len"), self.seq_len, 1.0..=MAX_LENGTH)?;
         check_range(format_args!("{prefix}decoder_seq_len"), self.decoder_seq_len, 1.0..=MAX_LENGTH)?;
-        check_models(prefix, &self.model, &self.lora)
+        if self.model.as_ref().is_some_and(|model| !model.is_object() && !model.is_string()) {
+            return Err(Fault::Malformed.because(format!("`{prefix}model` must be a config object or a preset's name")));
+        }
+        if self.lora.as_ref().is_some_and(|lora| !lora.is_object()) {
+            return Err(Fault::Malformed.because(format!("`{prefix}lora` must be an object, as PEFT writes it")));
+        }
+        Ok(())
     }
-}
-
-fn check_models(prefix: &str, model: &Option<Value>, lora: &Option<Value>) -> Result<(), Rejection> {
-    if model.as_ref().is_some_and(|model| !model.is_object() && !model.is_string()) {
-        return Err(Fault::Malformed.because(format!("`{prefix}model` must be a config object or a preset's name")));
-    }
-    if lora.as_ref().is_some_and(|lora| !lora.is_object()) {
-        return Err(Fault::Malformed.because(format!("`{prefix}lora` must be an object, as PEFT writes it")));
-    }
-    Ok(())
 }

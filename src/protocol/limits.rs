@@ -1,13 +1,17 @@
 //! The protocol's limits, and the checks that name them.
 
-use std::fmt::{Debug, Display};
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug, Display};
 use std::ops::RangeInclusive;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::{Fault, Rejection};
 
 pub const LINE_BYTES: usize = 4 << 20;
 pub const NESTING: usize = 64;
-/// A parsed object takes some 600 bytes, however short its text.
+/// An object that is read takes some 200 bytes, however short its text.
 pub const CONTAINERS: usize = 1 << 16;
 pub const CONNECTIONS: usize = 1024;
 pub const LIVE_RUNS: usize = 64;
@@ -23,6 +27,33 @@ pub const STEP: u64 = 1 << 53;
 /// Far above any real total, and low enough that products of totals stay finite.
 pub const TOTAL: f64 = 1e30;
 pub const PEAK_TFLOPS: RangeInclusive<f64> = 1e-9..=1e9;
+
+/// Reads a map of names, but keeps only as many as it takes to be refused for having more than `MOST`.
+pub(super) fn names<'de, const MOST: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
+    reader: D,
+) -> Result<BTreeMap<String, T>, D::Error> {
+    struct Names<T>(BTreeMap<String, T>, usize);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Names<T> {
+        type Value = BTreeMap<String, T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a map")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+            let Names(mut kept, most) = self;
+            while let Some((name, value)) = members.next_entry()? {
+                if kept.len() <= most {
+                    kept.insert(name, value);
+                }
+            }
+            Ok(kept)
+        }
+    }
+
+    reader.deserialize_map(Names(BTreeMap::new(), MOST))
+}
 
 pub(super) fn check_label(field: &str, label: &str) -> Result<(), Rejection> {
     match label.len() {

@@ -24,6 +24,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "limits::names::<{ limits::PARTS }, _, _>")]
     pub parts: BTreeMap<String, Counts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flops: Option<f64>,
@@ -32,6 +33,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forward: Option<f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "limits::names::<{ limits::PAUSE_NAMES }, _, _>")]
     pub paused: BTreeMap<String, f64>,
     /// The pause that begins now.
     #[serde(skip_serializing_if = "Option::is_none")]

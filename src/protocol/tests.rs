@@ -74,7 +74,12 @@ fn field_order_nulls_and_unknown_fields_do_not_matter() {
 #[test]
 fn a_config_keeps_its_nulls_and_may_hold_infinity() {
     let model = hello(r#""model":{"sliding_window":null,"limit":[0.0,Infinity]}"#).model.unwrap();
-    assert_eq!(model.get("sliding_window"), Some(&Value::Null));
+    assert_eq!(model.as_str(), r#"{"sliding_window":null,"limit":[0.0,"Infinity"]}"#);
+}
+
+#[test]
+fn of_two_fields_with_one_name_the_later_counts() {
+    assert_eq!(hello(r#""rank":"x","world_size":4,"r\u0061nk":3"#).rank, 3);
 }
 
 #[test]

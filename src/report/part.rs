@@ -9,6 +9,7 @@ use super::job::Job;
 use super::run::Run;
 use super::windows::Row;
 use crate::journal::{Audience, Origin};
+use crate::json::{Json, Text};
 use crate::ledger::{Event, Ledger, Regression, RunView};
 use crate::protocol::Hello;
 use crate::text::shortened;
@@ -105,8 +106,8 @@ impl Audience for Collector {
             draft.warm_from = Some(hello.first_step + hello.warmup_steps);
         }
         if hello.model.is_some() || hello.lora.is_some() {
-            draft.history.config =
-                plain_values("model", &hello.model).chain(plain_values("lora", &hello.lora)).collect();
+            let configs = [("model", &hello.model), ("lora", &hello.lora)].into_iter();
+            draft.history.config = configs.flat_map(|(prefix, config)| plain_values(prefix, config)).collect();
         }
     }
 
@@ -140,15 +141,18 @@ impl Audience for Collector {
 }
 
 /// A preset's name under `prefix`, or each number, flag and word of a config under `prefix.key`.
-fn plain_values(prefix: &str, config: &Option<Value>) -> impl Iterator<Item = (String, Value)> {
-    let preset = config.iter().filter(|config| config.is_string()).map(move |name| (prefix.to_owned(), name));
-    let fields = config.iter().filter_map(Value::as_object).flatten();
-    let fields = fields.filter(|(key, _)| !key.starts_with('_') && *key != "model_type");
-    let named = fields.map(move |(key, value)| (format!("{prefix}.{}", shortened(key, CONFIG_TEXT_BYTES)), value));
-    let plain = preset.chain(named).filter_map(|(key, value)| match value {
-        Value::String(text) => Some((key, shortened(text, CONFIG_TEXT_BYTES).into())),
-        Value::Number(_) | Value::Bool(_) => Some((key, value.clone())),
-        _ => None,
-    });
-    plain.take(CONFIG_KEYS_KEPT)
+fn plain_values(prefix: &str, config: &Option<Text>) -> Vec<(String, Value)> {
+    let Some(config) = config.as_ref().map(Json::from) else { return Vec::new() };
+    let plain = |value: &Json| match value.as_scalar()? {
+        Value::String(text) => Some(shortened(text, CONFIG_TEXT_BYTES).into()),
+        Value::Null => None,
+        other => Some(other.clone()),
+    };
+    let Some(fields) = config.as_object() else {
+        return Vec::from_iter(plain(&config).map(|name| (prefix.into(), name)));
+    };
+    let fields = fields.iter().filter(|(key, _)| !key.starts_with('_') && *key != "model_type");
+    let named = fields
+        .filter_map(|(key, value)| Some((format!("{prefix}.{}", shortened(key, CONFIG_TEXT_BYTES)), plain(&value)?)));
+    named.take(CONFIG_KEYS_KEPT).collect()
 }

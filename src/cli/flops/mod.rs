@@ -156,10 +156,10 @@ fn list(json: bool) -> Result<String> {
 }
 
 fn answer<'a>(args: &Args, model: &'a Model) -> Result<Answer<'a>> {
-    let settings = args.choice.lora();
-    let cost = model.cost(args.mode, settings.as_ref(), args.recompute)?;
+    let lora = model.lora(args.choice.lora().as_ref())?;
+    let cost = model.cost(args.mode, lora.as_ref(), args.recompute);
     let batch = args.batch.batch(&cost)?;
-    let count = model.count(batch, model.lora(settings.as_ref())?.as_ref())?;
+    let count = model.count(batch, lora.as_ref())?;
     let exact = in_mode(&count.total, args.mode);
 
     let (step_seconds, peak) = (args.speed.step_seconds, args.speed.peak()?);

@@ -1,7 +1,5 @@
 //! Bidirectional encoders of text, proteins and images.
 
-use serde_json::Value;
-
 use super::dense::LLAMA;
 use super::family::QkNorm::EachHead;
 use super::family::Switch::{Key, Off, On};
@@ -11,6 +9,7 @@ use super::heads::Width::{self, Fixed, Hidden, Labels};
 use super::heads::{ANSWER, BARE, Head, MASKED, NO_HEAD, SEQUENCE, SPANS, Step, TAGGER, TOKEN};
 use super::heads::{head, step, to_vocabulary, transform};
 use super::masks;
+use crate::json::Json;
 use crate::model::blocks::{AttentionNames, MlpNames};
 use crate::model::config::Config;
 use crate::model::error::Result;
@@ -200,7 +199,7 @@ pub fn image_tokens(config: &Config) -> Result<u64> {
 
 /// One number for a square, or height and width.
 fn sides(config: &Config, key: &'static str) -> Result<[u64; 2]> {
-    let Some(Value::Array(sides)) = config.get(key) else { return Ok([config.within(key, 1, 1 << 16)?; 2]) };
+    let Some(sides) = config.get(key).and_then(Json::as_list) else { return Ok([config.within(key, 1, 1 << 16)?; 2]) };
     let sides = sides.iter().map(|side| side.as_u64().filter(|side| (1..=1 << 16).contains(side)));
     let sides = sides.collect::<Option<Vec<_>>>().and_then(|sides| sides.try_into().ok());
     sides.ok_or_else(|| config.invalid(key, "a number of pixels, or two"))

@@ -1,10 +1,9 @@
 //! Gemma 4, whose layers differ in head width, share keys, and take an embedding of their own.
 
-use serde_json::Value;
-
 use super::dense::GEMMA3;
 use super::family::{Family, Reading, families};
 use super::{layers, masks};
+use crate::json::Json;
 use crate::model::blocks::{Attention, AttentionNames, ExpertNames, Keys, Mlp, MlpNames, Qkv};
 use crate::model::config::{Config, Dialect};
 use crate::model::error::Result;
@@ -89,7 +88,7 @@ fn attention(reading: &Reading, layer: u64, shares_keys: bool) -> Result<Block> 
 }
 
 /// `per_layer_config` maps zero-padded layer numbers to the keys that differ there.
-fn apply_overrides(reading: &Reading, listed: &Value, layer: u64, attention: &mut Attention) -> Result<()> {
+fn apply_overrides(reading: &Reading, listed: &Json, layer: u64, attention: &mut Attention) -> Result<()> {
     let unsupported = || reading.unsupported("per_layer_config");
     let listed = listed.as_object().ok_or_else(unsupported)?;
     let Some(own) = (1..=4).find_map(|digits| listed.get(&format!("{layer:0digits$}"))) else { return Ok(()) };

@@ -149,6 +149,6 @@ pub fn block(reading: &Reading, outer: &Config, side: Side) -> Result<Block> {
 }
 
 fn labels(config: &Config) -> Result<u64> {
-    let named = config.get("id2label").and_then(|names| names.as_object()).map(|names| names.len() as u64);
+    let named = config.get("id2label").and_then(|names| names.as_object()).map(|names| names.keys().len() as u64);
     config.size_or("num_labels", named.unwrap_or(2))
 }

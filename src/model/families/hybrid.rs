@@ -122,7 +122,7 @@ fn granite(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
     let recurrent = masks::is_special(reading, layer, RECURRENT, || Ok(true))?;
     let mut blocks =
         vec![if recurrent { expanded_mamba(reading, "mamba")? } else { layers::attention(reading, layer)? }];
-    if reading.get("num_experts").is_some_and(|experts| experts == 0) {
+    if reading.get("num_experts").is_some_and(|experts| experts.as_u64() == Some(0)) {
         blocks.extend((reading.family.shared_experts)(reading)?.map(|mlp| Block { label: "MLP".into(), ..mlp }));
     } else {
         blocks.extend(plain_mixture(reading)?);

@@ -1,6 +1,7 @@
 //! Which layers see how far.
 
 use super::family::Reading;
+use crate::json::Json;
 use crate::model::error::Result;
 use crate::model::rate::Mask;
 
@@ -80,7 +81,7 @@ pub fn llama4(reading: &Reading, layer: u64) -> Result<Mask> {
 /// Despite its name, `no_rope_layers` holds 1 for a layer with rotary positions.
 fn has_rope(reading: &Reading, layer: u64) -> Result<bool> {
     if reading.is_on("no_rope_layers") {
-        return Ok(reading.of_layer("no_rope_layers", layer)?.is_some_and(|entry| entry != 0));
+        return Ok(reading.of_layer("no_rope_layers", layer)?.is_some_and(|entry| entry.as_i64() != Some(0)));
     }
     within_period(reading, layer, "no_rope_layer_interval")
 }
@@ -95,14 +96,20 @@ pub fn gemma3(reading: &Reading, layer: u64) -> Result<Mask> {
 }
 
 pub fn gpt_neo(reading: &Reading, layer: u64) -> Result<Mask> {
-    sliding(reading, layer, || {
-        let alternates = serde_json::json!([[["global", "local"], reading.depth / 2]]);
-        match reading.get("attention_types") {
-            Some(types) if *types != alternates => {
-                Err(reading.invalid("layer_types", "a list of `global` and `local`"))
-            }
-            _ => Ok(layer % 2 == 1),
+    sliding(reading, layer, || match reading.get("attention_types") {
+        Some(types) if alternations(types) != Some(reading.depth / 2) => {
+            Err(reading.invalid("layer_types", "a list of `global` and `local`"))
         }
+        _ => Ok(layer % 2 == 1),
+    })
+}
+
+/// The `n` of `[[["global", "local"], n]]`.
+fn alternations(types: &Json) -> Option<u64> {
+    let [only] = types.as_list()? else { return None };
+    let [kinds, times] = only.as_list()? else { return None };
+    times.as_u64().filter(|_| {
+        kinds.as_list().is_some_and(|kinds| kinds.iter().map(Json::as_str).eq(["global", "local"].map(Some)))
     })
 }
 

@@ -12,12 +12,11 @@ mod masks;
 mod seq2seq;
 mod sparse;
 
-use serde_json::{Map, Value};
-
 use super::config::{Config, Dialect};
 use super::error::{ModelError, Result, shown};
 use super::rate::Side;
 use super::{Layout, Outline};
+use crate::json::{Json, Object};
 use crate::text::closest;
 use family::{Family, Reading};
 
@@ -76,24 +75,24 @@ fn find(model_type: &str, key: &str) -> Result<&'static Family> {
     })
 }
 
-/// The family of the text model, and what is wrapped around it.
-fn resolve(model_type: &str, values: &Map<String, Value>) -> Result<(&'static Family, Option<&'static Wrapper>)> {
+/// The family of the text model, and what is wrapped around it. `text_type` is the `model_type` in `text_config`.
+fn resolve(model_type: &str, text_type: Option<&str>) -> Result<(&'static Family, Option<&'static Wrapper>)> {
     let Some(wrapper) = WRAPPERS.iter().find(|wrapper| wrapper.model_type == model_type) else {
         return Ok((find(model_type, "model_type")?, None));
     };
-    let named = values.get("text_config").and_then(|text| text["model_type"].as_str());
-    let text = named.filter(|name| *name != model_type && !name.is_empty()).unwrap_or(wrapper.text);
+    let text = text_type.filter(|name| *name != model_type && !name.is_empty()).unwrap_or(wrapper.text);
     Ok((find(text, "text_config.model_type")?, Some(wrapper)))
 }
 
-pub fn dialect(model_type: &str, values: &Map<String, Value>) -> Result<Dialect> {
-    Ok(resolve(model_type, values)?.0.dialect())
+pub fn dialect(model_type: &str, text_type: Option<&str>) -> Result<Dialect> {
+    Ok(resolve(model_type, text_type)?.0.dialect())
 }
 
-pub fn translate(model_type: &str, values: &Map<String, Value>) -> Result<Layout> {
-    let (family, wrapper) = resolve(model_type, values)?;
+pub fn translate(model_type: &str, values: &Object) -> Result<Layout> {
+    let text = values.get("text_config").and_then(Json::as_object);
+    let (family, wrapper) = resolve(model_type, text.and_then(|text| text.get("model_type")?.as_str()))?;
     let outer = Config::new(values, Dialect::PLAIN, "");
-    let config = match values.get("text_config").and_then(Value::as_object) {
+    let config = match text {
         Some(text) => Config::new(text, family.dialect(), "text_config."),
         None => Config::new(values, family.dialect(), ""),
     };

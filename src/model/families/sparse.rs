@@ -162,11 +162,11 @@ fn every_layer(config: &Config) -> Result<()> {
 }
 
 fn listed_as_sparse(reading: &Reading, layer: u64) -> Result<bool> {
-    Ok(reading.of_layer("mlp_layer_types", layer)?.map_or(layer > 0, |kind| kind == "sparse"))
+    Ok(reading.of_layer("mlp_layer_types", layer)?.map_or(layer > 0, |kind| kind.as_str() == Some("sparse")))
 }
 
 fn ernie_sparse(reading: &Reading, layer: u64) -> Result<bool> {
-    let to_the_end = reading.get("moe_layer_end_index").is_none_or(|last| last == -1);
+    let to_the_end = reading.get("moe_layer_end_index").is_none_or(|last| last.as_i64() == Some(-1));
     let last = if to_the_end { layer } else { reading.count("moe_layer_end_index")? };
     let within = (reading.count("moe_layer_start_index")?..=last).contains(&layer);
     Ok(within && (layer + 1).is_multiple_of(reading.size_or("moe_layer_interval", 1)?))

@@ -1,6 +1,15 @@
-//! JSON as Python writes it, which may hold bare `NaN` and `Infinity`.
+//! JSON as ranks send it: with Python's bare `NaN` and `Infinity`, and megabytes long where only a few keys matter.
+
+#[cfg(test)]
+mod tests;
+mod text;
+mod tree;
+mod typed;
 
 use std::borrow::Cow;
+
+pub use text::Text;
+pub use tree::{Json, MAX_ENTRIES, Object};
 
 /// Replaces each bare `NaN`, `Infinity` and `-Infinity` by `null`. Text inside strings is left alone.
 pub fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
@@ -16,8 +25,9 @@ fn replace_non_finite(text: &[u8], replacement: fn(&str) -> String) -> Cow<'_, [
     const WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
     let mut cleaned = Vec::new();
     let mut copied = 0;
-    for (at, _) in outside_strings(text) {
-        if at >= copied
+    for (at, byte) in outside_strings(text) {
+        if matches!(byte, b'N' | b'I' | b'-')
+            && at >= copied
             && let Some(word) = WORDS.iter().find(|word| text[at..].starts_with(word.as_bytes()))
         {
             cleaned.extend_from_slice(&text[copied..at]);
@@ -61,20 +71,37 @@ fn outside_strings(text: &[u8]) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The strings, other scalars and punctuation marks of valid JSON, with their offsets.
+fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let (bytes, mut end) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        while bytes.get(end)?.is_ascii_whitespace() {
+            end += 1;
+        }
+        let start = end;
+        end += 1;
+        match bytes[start] {
+            b'[' | b']' | b'{' | b'}' | b',' | b':' => {}
+            b'"' => {
+                while end < bytes.len() && bytes[end] != b'"' {
+                    end += 1 + usize::from(bytes[end] == b'\\');
+                }
+                end += 1;
+            }
+            _ => {
+                while end < bytes.len() && !matches!(bytes[end], b',' | b']' | b'}' | ..=b' ') {
+                    end += 1;
+                }
+            }
+        }
+        Some((start, text.get(start..end)?))
+    })
+}
 
-    #[test]
-    fn non_finite_words_become_null_outside_strings_only() {
-        let text = br#"{"a":[NaN,-Infinity,Infinity],"NaN":"say \"Infinity\" \\","b":NaN}"#;
-        let expected = br#"{"a":[null,null,null],"NaN":"say \"Infinity\" \\","b":null}"#;
-        assert_eq!(&*without_non_finite(text), expected);
-    }
-
-    #[test]
-    fn brackets_in_strings_are_not_nesting() {
-        assert!(!nests_deeper_than(br#"{"a":["[[[["],"b":[]}"#, 2));
-        assert!(nests_deeper_than(br#"{"a":[[]]}"#, 2));
+/// What a string token says.
+fn unquoted(token: &str) -> Cow<'_, str> {
+    match token.contains('\\') {
+        true => Cow::Owned(serde_json::from_str(token).unwrap_or_default()),
+        false => Cow::Borrowed(token.trim_matches('"')),
     }
 }
