@@ -1,6 +1,7 @@
 """The benchmark's harness, at a sliver of its work. Nothing here is about speed."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -14,10 +15,12 @@ def test_the_benchmark_prints_a_ratio_in_every_row():
     subprocess.run(["cargo", "build", "--locked", "--example", "bare_reader"], cwd=ROOT, check=True)
     reader = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/bare_reader"
     env = {"PYTHONPATH": "benches:tests:python", "MFUD_TEST_BINARY": str(BINARY), "MFUD_TEST_BARE_READER": str(reader)}
-    # The parts that are left out spend their time importing PyTorch.
-    command = [sys.executable, "-m", "overhead", "--scale", "0.01", "ingest", "scrape", "idle", "ranks", "growth"]
+    # `client` is left out: it spends its time importing its peers.
+    parts = ["training", "ingest", "scrape", "idle", "ranks", "growth"]
+    command = [sys.executable, "-m", "overhead", "--scale", "0.01", *parts]
     done = subprocess.run(command, cwd=ROOT, env={**os.environ, **env}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")][1:]
-    assert len(rows) == 12
-    assert all(float(row[3].rstrip("x%").replace(",", "")) > 0 for row in rows), done.stdout
+    assert len(rows) == 14
+    assert all(re.fullmatch(r"[+-][\d.]+% \(95%: .+ to .+\)", row[3]) for row in rows[:2]), done.stdout
+    assert all(float(row[3].rstrip("x%").replace(",", "")) > 0 for row in rows[2:]), done.stdout
