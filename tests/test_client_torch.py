@@ -47,7 +47,7 @@ def test_where_padding_cannot_be_seen_shapes_are_counted_and_slots_left_out(reco
 
 
 @arrays
-@pytest.mark.parametrize("form", ["left", "right", "positions", "boundaries"])
+@pytest.mark.parametrize("form", ["left", "right", "numbered", "positions", "boundaries"])
 def test_random_packings_give_their_documents_lengths(recorder, array, form):
     generator = random.Random(0)
     batches, lengths, slots = [], [], 0
@@ -56,13 +56,15 @@ def test_random_packings_give_their_documents_lengths(recorder, array, form):
         most = 1 if form in ("left", "right") else 5
         rows = [[generator.randint(1, 9) for _ in range(generator.randint(1, most))] for _ in range(3)]
         width = max(map(sum, rows)) + generator.randint(0, 3)
-        on_left = form == "left" or (form == "positions" and generator.random() < 0.5)
+        on_left = form == "left" or (form != "right" and generator.random() < 0.5)
 
         def padded(row, filler, width=width, on_left=on_left):
             return [filler] * (width - len(row)) + row if on_left else row + [filler] * (width - len(row))
 
         batch = {"input_ids": [[7] * width] * 3, "attention_mask": [padded([1] * sum(row), 0) for row in rows]}
-        if form == "positions":
+        if form == "numbered":
+            batch["attention_mask"] = [padded([i for i, n in enumerate(row, 1) for _ in range(n)], 0) for row in rows]
+        elif form == "positions":
             batch["position_ids"] = [padded([first + i for n in row for i in range(n)], pad_position) for row in rows]
         elif form == "boundaries":
             ends = numpy.cumsum([0, *(n for row in rows for n in row)]).tolist()

@@ -1,6 +1,6 @@
 """Counts a batch's tokens, padding and document lengths.
 
-The arithmetic is common to NumPy and PyTorch and never looks at a value, so on a GPU it only queues kernels, and its
+The arithmetic is common to NumPy and PyTorch. On a GPU it never looks at a value, so it only queues kernels, and its
 results are tensors on that GPU.
 """
 
@@ -134,8 +134,11 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
 
     mask = _find(fields, _MASK_KEYS, shape)
     real = None if mask is None else (mask != 0).reshape(-1, width)
-    counts = {"tokens": slots} if real is None else {"tokens": real.sum(), "slots": slots}
     positions = _find(fields, _POSITION_KEYS, shape, (1, width), (width,))
+    if real is not None and positions is None and shards == 1 and _is_plain_on_host(mask):
+        rows = real.sum(-1).tolist()
+        return {"tokens": sum(rows), "slots": slots, "length_squares": sum(length * length for length in rows)}
+    counts = {"tokens": slots} if real is None else {"tokens": real.sum(), "slots": slots}
     if positions is not None and (mask is None or _cuda.holds(mask) == _cuda.holds(positions)):
         depths = _sum_of_depths(positions.reshape(-1, width), real, slots // width, shards)
         counts["length_squares"] = 2 * depths + counts["tokens"]  # the first n odd numbers add up to n squared
@@ -144,6 +147,11 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
     elif shards == 1:
         counts["length_squares"] = 2 * _sum_of_masked_depths(mask.reshape(-1, width), real) + counts["tokens"]
     return counts
+
+
+def _is_plain_on_host(mask: Any) -> bool:
+    """Whether a look, which only the host can take for free, shows a document a row. That spares most operators."""
+    return not _cuda.holds(mask) and mask.max().item() <= 1
 
 
 def _sum_of_masked_depths(mask: Any, real: Any) -> Any:

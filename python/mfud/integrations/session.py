@@ -142,7 +142,7 @@ class Session:
             )
         self.steps, self.batches = self.steps + 1, 0
         self.tracker.step()
-        if isinstance(self._calls, Search) and self.steps == _SEARCH_STEPS:
+        if self.steps == _SEARCH_STEPS and isinstance(self._calls, Search):
             self._calls.stop()
 
     def await_batch(self) -> None:
