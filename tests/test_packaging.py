@@ -42,7 +42,7 @@ def check_pip_install(source, folder):
     location = run(programs / "python", "-c", "import mfud, mfud.bench; print(mfud.__path__[0])", cwd=folder).strip()
     assert location.startswith(str(folder))
     assert os.path.exists(f"{location}/py.typed")
-    # PyTorch is borrowed from the tests. Without PYTHONPATH the ranks import the installed client, not the embedded one.
+    # PyTorch is borrowed from the tests. Without PYTHONPATH, ranks import the installed client, not the embedded one.
     Path(location).with_name("borrowed.pth").write_text(sysconfig.get_path("purelib"))
     check_example(programs / "mfud", ["env", "-u", "PYTHONPATH", programs / "python"], folder)
 

@@ -87,8 +87,9 @@ def pair(folder: Path, seq_len: int, windows_with_itself: int, windows_with_anot
     with trainer([*under_mfud, "--"], folder / "ours.log") as ours, trainer([], folder / "plain.log") as plain:
         for train in (ours, plain):
             train(seq_len, "1" * WARMUP_STEPS)
-        with_itself = beside_itself(ours, seq_len, windows_with_itself)
+        # In this order, since the time of a step depends on the weights.
         with_another = beside_another(ours, plain, seq_len, windows_with_another)
+        with_itself = beside_itself(ours, seq_len, windows_with_itself)
     # mfud saw every step that went through its hooks, and no other.
     steps = WARMUP_STEPS + len(with_itself) + len(with_another)
     (run,) = json.loads(mfud("report", "--json", folder / "journal").stdout)["runs"]
