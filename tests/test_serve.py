@@ -218,3 +218,17 @@ def test_a_closed_pipe_is_no_panic():
     done = subprocess.run([BINARY, "devices"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
+
+
+@pytest.mark.parametrize("where", ["between_steps", "in_steps"])
+def test_a_rank_that_cannot_time_its_pauses_has_mfu_and_no_goodput(serve, tmp_path, where):
+    daemon = serve("--journal", tmp_path)
+    rank = daemon.rank()
+    rank.steady([0, 1])
+    rank.report(10, 10, 80_000, hidden_pauses=where)
+    assert daemon.until("mfud_goodput_unavailable", 1, reason=f"pauses_{where}").get("mfud_mfu_ratio") == approx(0.4)
+    live = daemon.runs()["r"]["total"]
+    daemon.stop()
+    (replayed,) = json.loads(mfud("report", "--json", tmp_path).stdout)["runs"]
+    for figures in (live, replayed):
+        assert (figures["goodput"], figures["goodput_unavailable"]["reason"]) == (None, f"pauses_{where}")

@@ -191,6 +191,9 @@ impl Step<'_> {
         if let Some(pause) = &self.report.pause {
             write_after(to, r#","pause":"#, pause);
         }
+        if let Some(hidden) = &self.report.hidden_pauses {
+            write_after(to, r#","hidden_pauses":"#, hidden);
+        }
         to.extend_from_slice(b"}}");
     }
 }

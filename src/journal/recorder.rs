@@ -222,6 +222,7 @@ fn advance(totals: &mut Report, report: &Report) {
         forward: forward.or(totals.forward),
         paused,
         pause: report.pause.clone(),
+        hidden_pauses: report.hidden_pauses.max(totals.hidden_pauses),
     };
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::tally::{Rated, Tally, ratio};
-use super::unavailable::HiddenPauses;
+use super::unavailable::NoGoodput;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
@@ -19,7 +19,7 @@ pub struct Figures {
     pub step_seconds: Option<f64>,
     pub goodput: Option<f64>,
     /// Holds for the breakdown too, which is over the same time.
-    pub goodput_unavailable: Option<HiddenPauses>,
+    pub goodput_unavailable: Option<NoGoodput>,
     pub breakdown: Option<Breakdown>,
 }
 
@@ -51,7 +51,7 @@ impl Figures {
             tokens_per_second_per_device: tally.throughput.value(),
             step_seconds: tally.step_seconds.value(),
             goodput: ratio(tally.seconds.train, tally.seconds.sum()).filter(|_| shows_pauses),
-            goodput_unavailable: tally.hidden_pauses,
+            goodput_unavailable: tally.hidden_pauses.map(NoGoodput),
             breakdown: Breakdown::of(&tally.rated).filter(|_| shows_pauses),
         }
     }

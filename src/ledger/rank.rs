@@ -10,11 +10,11 @@ use super::pricing::{Flops, Pricing};
 use super::rhythm::Rhythm;
 use super::span::{Span, Totals};
 use super::tally::{Fraction, Phases, Tally};
-use super::unavailable::{Assumptions, HiddenPauses, Reason, Unavailable};
+use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::RankWindow;
 use super::{ConnectionId, Node};
 use crate::peak::Precision;
-use crate::protocol::{Fault, Hello, Rejection, Report, limits};
+use crate::protocol::{Fault, Hello, HiddenPauses, Rejection, Report, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(into = "&str")]
@@ -176,12 +176,12 @@ impl Rank {
         let span = self.attempt.totals.as_ref().map(|totals| totals.span_to(report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
         self.attempt.totals.get_or_insert_default().advance_to(report);
-        for name in report.paused.keys().chain(&report.pause).filter(|name| !HiddenPauses::is_mark(name)) {
+        for name in report.paused.keys().chain(&report.pause) {
             if !self.counters.tally.seconds.pauses.contains_key(name) {
                 self.counters.tally.seconds.pauses.insert(name.clone(), 0.0);
             }
         }
-        let hidden_pauses = HiddenPauses::of(report);
+        let hidden_pauses = report.hidden_pauses;
         match span {
             Some(span) => self.book(now, from, span, hidden_pauses),
             None => {

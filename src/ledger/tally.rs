@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::pricing::Flops;
-use super::unavailable::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 /// `top / bottom`, where that is a number.
 pub fn ratio(top: f64, bottom: f64) -> Option<f64> {

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::protocol::Report;
+use crate::protocol::HiddenPauses;
 use crate::text::shortened;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -46,43 +46,20 @@ impl From<Reason> for &'static str {
     }
 }
 
-/// Why there is no goodput: the reports cannot tell how long their job paused. The later kind hides more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum HiddenPauses {
-    /// They are in no phase, so the training time is right and the sum of all time is not.
-    BetweenSteps,
-    /// They count as training time.
-    InSteps,
-}
+/// Why there is no goodput.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NoGoodput(pub HiddenPauses);
 
-impl HiddenPauses {
-    const ALL: [HiddenPauses; 2] = [HiddenPauses::BetweenSteps, HiddenPauses::InSteps];
-
-    /// The name in `paused` by which a report says this of its span. Journals store it.
-    pub fn mark(self) -> &'static str {
-        match self {
-            HiddenPauses::BetweenSteps => "(between steps)",
-            HiddenPauses::InSteps => "(in steps)",
-        }
-    }
-
-    pub(super) fn is_mark(name: &str) -> bool {
-        Self::ALL.iter().any(|kind| kind.mark() == name)
-    }
-
-    pub(super) fn of(report: &Report) -> Option<HiddenPauses> {
-        Self::ALL.into_iter().rfind(|kind| report.paused.contains_key(kind.mark()))
-    }
-
+impl NoGoodput {
     pub fn reason(self) -> &'static str {
-        match self {
+        match self.0 {
             HiddenPauses::BetweenSteps => "pauses_between_steps",
             HiddenPauses::InSteps => "pauses_in_steps",
         }
     }
 
     pub fn detail(self) -> &'static str {
-        match self {
+        match self.0 {
             HiddenPauses::BetweenSteps => "the log does not show how long evaluation, saving or restarts took",
             HiddenPauses::InSteps => "the log counts evaluation and saving as part of its steps",
         }
@@ -90,7 +67,7 @@ impl HiddenPauses {
 }
 
 /// In the form of an [`Unavailable`].
-impl Serialize for HiddenPauses {
+impl Serialize for NoGoodput {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map([("reason", self.reason()), ("detail", self.detail())])
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use hello::{Device, FlopsSource, Hello, Parallel, TokenScope, Workload};
 pub use rejection::{Fault, Rejection};
-pub use report::{Counts, Report};
+pub use report::{Counts, HiddenPauses, Report};
 
 use crate::json::{self, Json};
 

@@ -38,6 +38,18 @@ pub struct Report {
     /// The pause that begins now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hidden_pauses: Option<HiddenPauses>,
+}
+
+/// Where the pauses are that a report cannot time. The later kind hides more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HiddenPauses {
+    /// `t` leaves them out, so the training time is right and the sum of all time is not.
+    BetweenSteps,
+    /// They count as training time.
+    InSteps,
 }
 
 /// The totals that describe what one model was fed.

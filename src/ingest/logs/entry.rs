@@ -1,6 +1,6 @@
 //! What a log says, in terms that all formats share.
 
-use crate::ledger::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entry {

@@ -1,7 +1,6 @@
 //! Speaks the protocol for a log, as its job's client would.
 
-use crate::ledger::HiddenPauses;
-use crate::protocol::{Hello, Message, Report, limits};
+use crate::protocol::{Hello, HiddenPauses, Message, Report, limits};
 
 /// A hello among the messages begins a new connection.
 #[derive(Debug)]
@@ -53,8 +52,8 @@ impl Reporter {
 
     /// Says of the report just made that it cannot show its pauses, if that is so.
     pub fn mark(&mut self, hidden: Option<HiddenPauses>) {
-        if let (Some(hidden), Some((_, Message::Step(report)))) = (hidden, self.messages.last_mut()) {
-            report.paused.insert(hidden.mark().into(), 0.0);
+        if let Some((_, Message::Step(report))) = self.messages.last_mut() {
+            report.hidden_pauses = report.hidden_pauses.max(hidden);
         }
     }
 

@@ -10,7 +10,7 @@ use super::formats::{Format, Numbering};
 use super::interruption::{Interruptions, Stretch};
 use super::job::{GLOBAL_BATCH_SIZE, JobOptions, Step};
 use super::reporter::Reporter;
-use crate::ledger::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 /// How far apart the ranks of a job may stamp the same step.
 const CLOCK_SKEW_SECONDS: f64 = 5.0;

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Run;
 use super::estimate::Estimate;
-use crate::ledger::HiddenPauses;
+use crate::ledger::NoGoodput;
 use crate::text::Printable;
 
 /// A run that is exactly at the limit fails, however the division rounds.
@@ -53,7 +53,7 @@ struct Entry {
     throughput_ratio_margin: Option<f64>,
     step_seconds: Option<f64>,
     goodput: Option<f64>,
-    goodput_unavailable: Option<HiddenPauses>,
+    goodput_unavailable: Option<NoGoodput>,
     peak_memory_bytes: Option<f64>,
     joules_per_token: Option<f64>,
     regressions: usize,

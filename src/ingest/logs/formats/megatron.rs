@@ -5,7 +5,7 @@
 use super::fields::{amount, clock, count};
 use super::{Format, Numbering, Parser};
 use crate::ingest::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED, is_out_of_turn};
-use crate::ledger::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "Megatron",

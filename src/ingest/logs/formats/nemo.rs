@@ -3,7 +3,7 @@
 use super::fields::{amount, count};
 use super::{Format, Numbering, Parser, lightning};
 use crate::ingest::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED};
-use crate::ledger::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "NeMo",

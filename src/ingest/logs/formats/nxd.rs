@@ -4,7 +4,7 @@ use super::bar::Bar;
 use super::fields::{amount, count};
 use super::{Format, Numbering, lightning};
 use crate::ingest::logs::entry::{Entry, Pace, Progress};
-use crate::ledger::HiddenPauses;
+use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
     name: "NxD Training",
