@@ -24,10 +24,18 @@ def llama():
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, vocab_size=32))
 
 
+class ByRows(collections.UserDict):
+    """Iterates as a TensorDict does."""
+
+    def __iter__(self):
+        return iter([ByRows(), ByRows()])
+
+
 @pytest.mark.parametrize(
     "batch",
     [
         IDS,
+        ByRows(input_ids=IDS),
         IDS.numpy(),
         (IDS, IDS[:, 0]),
         [{"input": IDS}, IDS],

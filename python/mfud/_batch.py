@@ -121,7 +121,7 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
     slots, width = math.prod(shape), shape[-1]
     if slots == 0:
         return {"tokens": 0}
-    if _LENGTH_KEYS.isdisjoint(fields):
+    if type(fields) is dict and _LENGTH_KEYS.isdisjoint(fields):  # a TensorDict iterates over rows, not keys
         return {"tokens": slots, "length_squares": slots * width * shards}
     boundaries = _find(fields, _BOUNDARY_KEYS)
     if boundaries is not None:
