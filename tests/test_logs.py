@@ -185,8 +185,36 @@ def test_a_pause_is_taken_out_of_the_steps_of_maxtext_that_it_upsets(tmp_path, p
 
 
 def test_a_pause_in_warm_up_is_warm_up(tmp_path):
-    run = report_of(tmp_path, maxtext(0), "Completed eval after train step 0\n", maxtext(1, seconds=30), maxtext(2, 3))
-    assert (run["seconds"]["warmup"], run["goodput"]) == approx((34, 2 / 36))
+    warm_up = maxtext(0) + "Completed eval after train step 0\n" + maxtext(1, seconds=30) + maxtext(2)
+    run = report_of(tmp_path, warm_up, maxtext(3, 4, 5))
+    assert (run["seconds"]["warmup"], run["goodput"]) == approx((34, 6 / 40))
+
+
+def test_a_pause_that_is_told_in_warm_up_and_falls_after_it_is_taken_out(tmp_path):
+    upset = maxtext(2, 3) + maxtext(4, seconds=60 + 3.996) + maxtext(5, seconds=0.004)
+    run = report_of(tmp_path, maxtext(0, 1), "Completed eval\n", upset, maxtext(6, 7))
+    assert (run["seconds"]["untimed"], run["step_seconds"], run["goodput"]) == approx((60, 2, 10 / 76))
+
+
+def test_a_slowdown_among_ceaseless_pauses_is_not_given_the_pace_from_before(tmp_path):
+    slow = ("Completed eval\n" + maxtext(*range(first, first + 4), seconds=4) for first in range(8, 48, 4))
+    run = report_of(tmp_path, maxtext(*range(8)), *slow)
+    assert run["windows"][-1]["step_seconds"] == approx(4)
+    assert (run["goodput"], run["goodput_unavailable"]["reason"]) == (None, "pauses_in_steps")
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        maxtext(*range(10)) + "Training stopped: Job is preempted.\n" + maxtext(10),
+        maxtext(*range(11)) + "Training stopped: Job is preempted.\n",
+        "Config param steps: 11\n" + maxtext(*range(11)),
+    ],
+    ids=["stopped", "killed-while-stopping", "extended"],
+)
+def test_the_end_of_one_attempt_does_not_end_the_next(tmp_path, earlier):
+    run = report_of(tmp_path, earlier, "restoring from this run's directory step 10\n", maxtext(*range(11, 30)))
+    assert (run["seconds"]["warmup"], run["seconds"]["train"]) == approx((2 * 6, 2 * 24))
 
 
 def test_pauses_after_every_step_cannot_be_told_from_the_steps(tmp_path):
@@ -207,8 +235,9 @@ def test_a_restart_that_nothing_times_leaves_no_goodput(tmp_path):
         ("Config param steps: 6\n" + maxtext(*range(1, 6)), maxtext(6)),
         (maxtext(*range(5)), "Training stopped: Target loss is achieved.\n" + maxtext(5)),
         ("- Max train steps: 6\n" + automodel(*range(5)), automodel(5) + "Saving checkpoint to /ckpt\n"),
+        ("- Max train steps: 6\n" + automodel(*range(1, 6)), automodel(6)),
     ],
-    ids=["maxtext", "maxtext-from-one", "maxtext-stopped", "automodel"],
+    ids=["maxtext", "maxtext-from-one", "maxtext-stopped", "automodel", "automodel-from-one"],
 )
 def test_the_last_of_the_announced_steps_finishes_the_run(serve, tmp_path, log, last_line):
     path = tmp_path / "train.log"

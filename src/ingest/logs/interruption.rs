@@ -1,7 +1,7 @@
 //! Takes a pause out of the steps whose timer ran on through it.
 //!
 //! The log says that there was a pause, but not how long. The steps around it are taken to have had the pace of those
-//! before, and the rest of their time is the pause.
+//! nearby, and the rest of their time is the pause.
 
 use std::collections::VecDeque;
 
@@ -12,6 +12,8 @@ use crate::ledger::median;
 const PACES_KEPT: usize = 5;
 /// Pauses that follow each other closely are reported after this many steps at the latest.
 const LONGEST: u64 = 16;
+/// With more upset lines in a row the job may have slowed down unseen, so its usual pace is no longer known.
+const MOST_UPSET_LINES: u64 = 8;
 
 /// Steps in a row. `from` and `to` count completed steps.
 #[derive(Clone, Copy)]
@@ -36,6 +38,7 @@ pub struct Interruptions {
     held: Option<Stretch>,
     /// Seconds per token of the latest lines that were not upset.
     paces: VecDeque<f64>,
+    upset_lines: u64,
 }
 
 impl Interruptions {
@@ -46,6 +49,10 @@ impl Interruptions {
     /// Keeps a line's steps if they are upset, and returns whether it did.
     pub fn hold(&mut self, line: Stretch) -> bool {
         let is_upset = line.from < self.until;
+        self.upset_lines = if is_upset { self.upset_lines + 1 } else { 0 };
+        if self.upset_lines > MOST_UPSET_LINES {
+            self.paces.clear();
+        }
         if is_upset {
             self.held = Some(self.held.map_or(line, |held| Stretch {
                 to: line.to,
@@ -57,8 +64,10 @@ impl Interruptions {
         is_upset
     }
 
+    /// Without a pace from before, they wait for that of the next line.
     pub fn is_due(&self) -> bool {
-        self.held.is_some_and(|held| held.to >= self.until || held.to - held.from >= LONGEST)
+        let is_over = |held: Stretch| held.to >= self.until && !self.paces.is_empty();
+        self.held.is_some_and(|held| is_over(held) || held.to - held.from >= LONGEST)
     }
 
     pub fn learn(&mut self, line: Stretch) {

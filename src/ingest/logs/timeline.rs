@@ -218,18 +218,19 @@ impl Timeline {
                 return;
             }
             self.attempt.interruptions.learn(stretch);
+            self.report_interruption(format);
         }
         self.reporter.steps(line.step - offset(format), stretch.seconds, stretch.tokens, warming_up);
         self.reporter.mark(line.hidden);
     }
 
-    /// A pause that the timer runs through. In warm-up it counts as warm-up.
+    /// A pause that the timer runs through. What of it falls into warm-up counts as warm-up.
     fn interrupt(&mut self, steps: u64) {
-        if let (Phase::Running { warm_until }, Some(latest)) = (self.attempt.phase, self.attempt.latest)
-            && latest.step >= warm_until
-        {
+        if let (Phase::Running { warm_until }, Some(latest)) = (self.attempt.phase, self.attempt.latest) {
             self.attempt.interruptions.upset_until(latest.step + steps);
-            self.reporter.pausing(UNTIMED);
+            if latest.step >= warm_until {
+                self.reporter.pausing(UNTIMED);
+            }
         }
     }
 

@@ -33,6 +33,8 @@ struct MaxText {
     last_step: Option<u64>,
     /// `None` while no step was logged and no checkpoint restored since the start.
     highest_step: Option<u64>,
+    /// The job has reached `last_step` or was stopped, so that says nothing about a job that resumes it.
+    is_ending: bool,
 }
 
 impl Parser for MaxText {
@@ -44,18 +46,23 @@ impl Parser for MaxText {
             }
             self.highest_step = self.highest_step.max(Some(progress.step));
             entries.push(Entry::Progress(progress));
-            entries.extend(self.last_step.is_some_and(|last| progress.step >= last).then_some(Entry::End));
+            // Once it has resumed, a trainer that counts from one looks like any other, and goes a step further.
+            if self.last_step.is_some_and(|last| (last..=last + 1).contains(&progress.step)) {
+                self.is_ending = true;
+                entries.push(Entry::End);
+            }
         } else if PAUSES.iter().any(|sign| line.contains(sign)) {
             entries.push(Entry::Interruption(UPSET_STEPS));
         } else if let Some(steps) = count(line, "Config param steps:", " ") {
-            *self = MaxText { last_step: steps.checked_sub(1), highest_step: None };
+            *self = MaxText { last_step: steps.checked_sub(1), ..MaxText::default() };
             entries.push(Entry::Start(None));
         } else if line.contains("restoring from this run's directory") {
-            self.highest_step = Some(0);
+            let last_step = self.last_step.filter(|_| !self.is_ending);
+            *self = MaxText { last_step, highest_step: Some(0), is_ending: false };
             entries.push(Entry::Start(None));
         } else if line.contains("Training stopped:") {
             // The line that lags is still to come.
-            self.last_step = self.highest_step.map(|step| step + 1);
+            (self.last_step, self.is_ending) = (self.highest_step.map(|step| step + 1), true);
         }
     }
 }
