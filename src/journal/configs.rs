@@ -11,8 +11,8 @@ use super::record::{Config, Record};
 use crate::json::Text;
 use crate::protocol::Hello;
 
-/// The most that the distinct configs of connected ranks may come to. Each new segment copies them twice.
-pub const KEPT_BYTES: usize = 8 << 20;
+/// The most that the distinct configs of connected ranks may come to.
+pub const KEPT_BYTES: usize = 32 << 20;
 const REDACTED: &str = "[redacted]";
 
 /// A `config` record, ready to be written.

@@ -19,11 +19,12 @@ const HURRY_BYTES: usize = 1 << 20;
 const DEVICES_KEPT: usize = 1024;
 
 pub enum Piece {
-    /// A new segment begins. `preamble` is what follows its header: configs and the state.
+    /// A new segment begins. Its header is followed by `configs`, and then by the line of the `state`.
     Start {
         time: f64,
         gap: bool,
-        preamble: Vec<u8>,
+        configs: Vec<Arc<Stored>>,
+        state: Vec<u8>,
     },
     Lines(Vec<u8>),
 }
@@ -157,24 +158,23 @@ impl Recorder {
     }
 
     fn begin_segment(&mut self) {
-        let mut preamble = Vec::new();
         self.configs_in_segment.clear();
-        for config in self.seats.values().filter_map(|(_, config)| config.as_ref()) {
-            if self.configs_in_segment.insert(config.id) {
-                preamble.extend_from_slice(&config.line);
-            }
-        }
+        let in_use = self.seats.values().filter_map(|(_, config)| config.clone());
+        let configs: Vec<_> = in_use.filter(|config| self.configs_in_segment.insert(config.id)).collect();
         let state = State {
             time: self.now,
             settings: self.settings.clone().unwrap_or_else(|| Settings::from(&ledger::Settings::default())),
             devices: self.devices.clone(),
             ranks: self.seats.values().map(|(seat, _)| seat.clone()).collect(),
         };
-        Record::State(state).write_line(&mut preamble);
+        let mut line = Vec::new();
+        Record::State(state).write_line(&mut line);
+        let preamble = line.len() + configs.iter().map(|config| config.line.len()).sum::<usize>();
         // However large the preamble is, it never makes up more than half of what is written.
-        self.room = self.segment_bytes.max(preamble.len());
-        self.queued_bytes += preamble.len();
-        self.batch.pieces.push(Piece::Start { time: self.now, gap: self.phase == Phase::Dropping, preamble });
+        self.room = self.segment_bytes.max(preamble);
+        self.queued_bytes += preamble;
+        let gap = self.phase == Phase::Dropping;
+        self.batch.pieces.push(Piece::Start { time: self.now, gap, configs, state: line });
         (self.phase, self.devices_are_news) = (Phase::Recording, false);
     }
 

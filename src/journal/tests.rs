@@ -50,12 +50,12 @@ fn replay(recorder: &mut Recorder) -> Vec<RunView> {
     let (mut text, mut segment) = (Vec::new(), 0);
     for piece in recorder.take().pieces {
         match piece {
-            Piece::Start { time, gap, preamble } => {
+            Piece::Start { time, gap, configs, state } => {
                 segment += 1;
                 let (recording, host, mfud) = Default::default();
                 let header = Header { v: VERSION, time, recording, segment, host, mfud, follows: None, gap };
                 Record::Header(header).write_line(&mut text);
-                text.extend(preamble);
+                text.extend(configs.iter().flat_map(|config| &config.line).chain(&state));
             }
             Piece::Lines(lines) => text.extend(lines),
         }

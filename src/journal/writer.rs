@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::{SigSet, Signal};
 use tracing::{info, warn};
 
+use super::configs::Stored;
 use super::folder;
 use super::record::{Header, Record, VERSION};
 use super::recorder::{Piece, SharedRecorder};
@@ -85,7 +87,7 @@ impl Writer {
     fn write_all(&mut self, pieces: &[Piece], recorder: &SharedRecorder) {
         for (at, piece) in pieces.iter().enumerate() {
             let outcome = match piece {
-                Piece::Start { time, gap, preamble } => self.begin_segment(*time, *gap, preamble),
+                Piece::Start { time, gap, configs, state } => self.begin_segment(*time, *gap, configs, state),
                 Piece::Lines(lines) => self.append(lines),
             };
             self.hub.health().note_export(SINK, outcome.is_ok());
@@ -103,18 +105,18 @@ impl Writer {
         }
     }
 
-    fn begin_segment(&mut self, time: f64, gap: bool, preamble: &[u8]) -> io::Result<()> {
+    fn begin_segment(&mut self, time: f64, gap: bool, configs: &[Arc<Stored>], state: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         let header = Header { time, gap, segment: self.header.segment + 1, ..self.header.clone() };
         let path = self.folder.join(format!("{}.{:06}.jsonl", header.recording, header.segment));
         let mut opening = Vec::new();
         Record::Header(header.clone()).write_line(&mut opening);
-        opening.extend_from_slice(preamble);
+        let mut lines = [&opening[..]].into_iter().chain(configs.iter().map(|config| &config.line[..])).chain([state]);
 
         let mut file = File::create_new(&path)?;
         // The lock tells other daemons that this file is in use. Some network file systems have none.
         _ = file.try_lock();
-        file.write_all(&opening).inspect_err(|_| _ = fs::remove_file(&path))?;
+        lines.try_for_each(|line| file.write_all(line)).inspect_err(|_| _ = fs::remove_file(&path))?;
         (self.file, self.header) = (Some(file), header);
         // Only now, so that a disk that takes nothing new costs nothing old.
         if let Err(error) = folder::trim(&self.folder, self.folder_bytes - self.segment_bytes, &path) {
