@@ -61,7 +61,7 @@ fn restarted_job(scope: &str, cost: &Value) -> String {
             "type": "step", "step": step, "t": 2 * step, "tokens": 900 * step, "slots": 1024 * step,
             "length_squares": 400_000 * step, "decoder_tokens": 128 * step, "data_wait": f64::from(step) / 8.0,
             "forward": f64::from(step) / 4.0, "paused": {"eval": step / 2}, "pause": (step == 1).then_some("eval"),
-            "parts": {"teacher": {"tokens": 900 * step}},
+            "parts": {"teacher": {"tokens": 900 * step}}, "hidden_pauses": (scope == "job").then_some("in_steps"),
         });
         format!("{connection}{report}\n")
     };
@@ -90,7 +90,19 @@ pub fn configs() -> Vec<String> {
 
 /// Each of an even length, which gives it all the flags.
 pub fn logs() -> Vec<String> {
-    files("logs", "log").into_iter().map(|log| if log.len() % 2 == 0 { log } else { log + "\n" }).collect()
+    let mut logs = files("logs", "log");
+    // What MaxText and Automodel say of their length, their pauses and their ends.
+    let maxtext =
+        ["Config param steps: 9", "Completed eval", "Training stopped: ", "restoring from this run's directory"];
+    logs.push(interleaved(include_str!("../data/logs/maxtext.log"), &maxtext));
+    logs.push(interleaved(include_str!("../data/logs/automodel.log"), &["- Max train steps: 50", "[val]"]));
+    logs.into_iter().map(|log| if log.len() % 2 == 0 { log } else { log + "\n" }).collect()
+}
+
+/// The log, and then the log again with one of `others` before each of its first lines.
+fn interleaved(log: &str, others: &[&str]) -> String {
+    let others = others.iter().chain(std::iter::repeat(&""));
+    log.lines().zip(others).fold(log.to_owned(), |text, (line, other)| format!("{text}{other}\n{line}\n"))
 }
 
 /// The whole journal, and each segment.
