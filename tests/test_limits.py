@@ -33,11 +33,10 @@ def capped(serve, tmp_path):
     daemon.scrape()
     idle = peak_mib(daemon)
     daemon.grown = lambda: peak_mib(daemon) - idle
-    daemon.most_mib = POD_MIB
     yield daemon
     print(f"\npeak {peak_mib(daemon):.0f} MiB, idle {idle:.0f} MiB")
     assert daemon.get("/healthz") == "ok\n"
-    assert peak_mib(daemon) < daemon.most_mib
+    assert peak_mib(daemon) < POD_MIB
 
 
 def until_read(rank):
@@ -124,7 +123,9 @@ def test_1024_ranks_and_scrapers_that_never_read(capped):
     ranks = seat(capped, "r", 1024)
     leave(ranks[-1:])
     assert "1024 ranks" in capped.rank(rank=1024, world_size=2000).reply()["message"]
-    assert scrape_without_reading(capped, 4).count("\nmfud_tokens_total{") == 1024
+    text = scrape_without_reading(capped, 4)
+    assert text.count("\nmfud_tokens_total{") == 1024
+    assert text.count("# HELP mfud_tokens_total ") == text.count("# TYPE mfud_tokens_total ") == 1
     assert capped.grown() < 50
 
 
@@ -200,8 +201,6 @@ def test_scrapers_that_never_read_answers_longer_than_their_sockets_take(capped)
 @pytest.mark.heavy
 def test_the_limits_together(capped):
     """64 live runs on 1,024 connections, with every name at its longest, and then all the rest at once."""
-    # This and the next do not fit into the sidecar, as docs/protocol.md says.
-    capped.most_mib = max(POD_MIB, 256)
     ranks = [rank for number in range(64) for rank in seat(capped, f"{number:r>{LONGEST}}", 16, LONG_PAUSES)]
     leave([ranks.pop()])
     hold_unfinished_lines(ranks, long=9)
@@ -213,7 +212,6 @@ def test_the_limits_together(capped):
 
 @pytest.mark.heavy
 def test_as_many_ended_ranks_as_are_remembered_with_every_name_at_its_longest(capped):
-    capped.most_mib = max(POD_MIB, 320)
     for number in range(4):
         leave(seat(capped, f"{number:r>{LONGEST}}", 1024, LONG_PAUSES))
     assert capped.get("/metrics").count("\nmfud_tokens_total{") == 4096

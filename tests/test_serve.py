@@ -226,7 +226,8 @@ def test_a_rank_that_cannot_time_its_pauses_has_mfu_and_no_goodput(serve, tmp_pa
     rank = daemon.rank()
     rank.steady([0, 1])
     rank.report(10, 10, 80_000, hidden_pauses=where)
-    assert daemon.until("mfud_goodput_unavailable", 1, reason=f"pauses_{where}").get("mfud_mfu_ratio") == approx(0.4)
+    scrape = daemon.until("mfud_goodput_unavailable", 1, reason=f"pauses_{where}")
+    assert scrape.get("mfud_mfu_ratio") == pytest.approx(0.4)
     live = daemon.runs()["r"]["total"]
     daemon.stop()
     (replayed,) = json.loads(mfud("report", "--json", tmp_path).stdout)["runs"]

@@ -29,8 +29,8 @@ spec:
         - { name: mfud, containerPort: 9638 }
       # Equal, so that a Guaranteed pod stays one and keeps its pinned CPUs.
       resources:
-        requests: { cpu: 100m, memory: 128Mi }
-        limits: { cpu: 100m, memory: 128Mi }
+        requests: { cpu: 100m, memory: 256Mi }
+        limits: { cpu: 100m, memory: 256Mi }
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
