@@ -35,6 +35,7 @@ def counts(run):
     [
         "dictionary_batch",
         "keyword_of_its_own",
+        "mask_by_position",
         "small_module_first",
         "two_optimizers",
         "optimizer_that_calls_its_base",

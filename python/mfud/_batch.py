@@ -19,6 +19,9 @@ _MASK_KEYS = ("attention_mask",)
 _POSITION_KEYS = ("position_ids", "positions")
 _BOUNDARY_KEYS = ("cu_seq_lens_q", "cu_seqlens_q", "cu_seqlens")
 _LENGTH_KEYS = frozenset((*_MASK_KEYS, *_POSITION_KEYS, *_BOUNDARY_KEYS))
+_DECODER_KEYS = ("decoder_attention_mask", "decoder_input_ids", "labels")
+KEYS = frozenset((*INPUT_KEYS, *_LENGTH_KEYS, *_DECODER_KEYS))
+"""Every field of a batch that can bear on its counts."""
 _COUNTS = {"tokens", "slots", "length_squares", "decoder_tokens", "flops"}
 _IGNORED_LABEL = -100
 
@@ -79,6 +82,11 @@ def count(batch: Any, layout: Layout) -> dict[str, Any]:
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
     counts = _sequences(fields, shape or (1,), layout.shards)
     return {**counts, **_decoder(fields)} if layout.encoder_decoder else counts
+
+
+def is_bare(batch: Any) -> bool:
+    """Whether it is a tensor or array alone, whose shape and dtype are all that its counts depend on."""
+    return type(batch) is not dict and hasattr(batch, "shape") and not isinstance(batch, (Mapping, tuple, list))
 
 
 def readable(value: Any) -> bool:
@@ -177,6 +185,7 @@ def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:
 
 
 def _decoder(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads the fields of `_DECODER_KEYS`."""
     if (mask := _find(fields, ("decoder_attention_mask",))) is not None:
         return {"decoder_tokens": (mask != 0).sum()}
     if (labels := _find(fields, ("labels",))) is not None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Callable, Protocol
 
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
@@ -33,17 +32,7 @@ class Totals:
 
     def add(self, terms: Mapping[str, Any], part: str | None = None) -> None:
         self.in_use = True
-        if self.waiting:
-            self.in_order(partial(self._apply, terms, part))
-        else:
-            self._apply(terms, part)
-
-    def add_seconds(self, name: str, seconds: float) -> None:
-        if self.waiting:
-            self.add({name: seconds})
-        else:
-            self.in_use = True
-            self._running[name] += seconds
+        self.in_order(lambda: self._apply(terms, part))
 
     def add_after(self, event: Event, read: Callable[[], Mapping[str, Any]], part: str | None = None) -> None:
         """Adds the terms that `read` gives, once the device has passed `event`."""
@@ -51,10 +40,7 @@ class Totals:
         self.in_order(lambda: self._apply(read(), part), event)
 
     def end_step(self) -> None:
-        if self.waiting:
-            self.in_order(self._complete)
-        else:
-            self._complete()
+        self.in_order(self._complete)
 
     def in_order(self, action: Callable[[], None], event: Event | None = None) -> None:
         if event is None and not self.waiting:
@@ -72,9 +58,11 @@ class Totals:
             self.waiting.popleft()
             action()
 
-    def fields(self, plain_tokens: int) -> dict[str, Any]:
-        """A report's totals over the completed steps. `plain_tokens` were counted elsewhere, with nothing else."""
-        fields = {**self._done, "tokens": self._done.get("tokens", 0) + plain_tokens}
+    def fields(self, elsewhere: Mapping[str, Any]) -> dict[str, Any]:
+        """A report's totals over the completed steps, with the sums that were kept `elsewhere`."""
+        fields = dict(elsewhere)
+        for name, total in self._done.items():
+            fields[name] = fields.get(name, 0) + total
         _fill_gaps(fields, self._seq_len)
         if self._done_parts:
             fields["parts"] = {name: _fill_gaps(dict(totals), 0) for name, totals in self._done_parts.items()}
@@ -82,15 +70,21 @@ class Totals:
 
     def _apply(self, terms: Mapping[str, Any], part: str | None) -> None:
         running = self._running if part is None else self._running_parts[part]
-        for name in terms:
-            running[name] += terms[name]
-            if name in _TOKENS_WITH:
-                running[_TOKENS_WITH[name]] += terms.get("tokens", 0)
+        for name, amount in summands(terms):
+            running[name] += amount
 
     def _complete(self) -> None:
         self._done.update(self._running)
-        if self._running_parts:
-            self._done_parts = {name: dict(totals) for name, totals in self._running_parts.items()}
+        self._done_parts = {name: dict(totals) for name, totals in self._running_parts.items()}
+
+
+def summands(terms: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What to add to which sum for these terms."""
+    amounts = list(terms.items())
+    for name in terms:
+        if name in _TOKENS_WITH:
+            amounts.append((_TOKENS_WITH[name], terms.get("tokens", 0)))
+    return amounts
 
 
 def _fill_gaps(totals: dict[str, Any], seq_len: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from time import monotonic, sleep
@@ -17,7 +18,7 @@ from mfud import _batch, _cuda, _device, _hello, _job, _model, _wandb
 from mfud._guard import guarded, warn_of, warn_once
 from mfud._link import Link, parse
 from mfud._pauses import Pauses
-from mfud._totals import Totals
+from mfud._totals import Totals, summands
 
 Batch = TypeVar("Batch")
 
@@ -78,9 +79,13 @@ class Tracker:
         self._pauses = Pauses()
         self._forward_depth = 0
         self._forward_began: Any = None
-        # All that `add(tokens=)` and `step` touch between two reports.
+        self._bare: tuple[Any, Any, Any, list[tuple[str, Any]]] = (None, None, None, [])
+        """The type, shape and dtype of the last batch that was a tensor alone, and what it added."""
+        # All that `add` and `step` touch between two reports, unless they deal with a GPU's counts or with parts.
         self._counting = False
         self._step = self._tokens = self._done_tokens = 0
+        self._sums: dict[str, Any] = defaultdict(int)
+        self._done_sums: dict[str, Any] = {}
         self._ended = 0.0
         self._due_step = self._due_time = math.inf
         self._attentive = False
@@ -131,24 +136,40 @@ class Tracker:
         if not self._counting:
             return
         try:
-            part = given.pop("part", None)
-            if part is not None and part not in self._hello.get("parts", {}):
-                raise ValueError(f"{part!r} is not among the tracker's parts")
-            terms, on_gpu = _batch.terms(batch, given, self._layout)
-            self._attentive = True
-            if on_gpu:
-                self._totals.add_after(*_cuda.fetch(terms), part)
-            else:
-                self._totals.add(terms, part)
-            if self._totals.waiting:
+            kind, shape, dtype, amounts = self._bare
+            if given or type(batch) is not kind or batch.shape != shape or batch.dtype != dtype:
+                amounts = self._count(batch, given)
+            for name, amount in amounts:
+                self._sums[name] += amount
+            if self._attentive:
                 self._catch_up()
         except Exception as error:
             warn_of("add", error)
+
+    def _count(self, batch: Any, given: dict[str, Any]) -> list[tuple[str, Any]]:
+        """Returns what to add to the sums. The counts of a part, and those on a GPU, go to the totals instead."""
+        part = given.pop("part", None)
+        if part is not None and part not in self._hello.get("parts", {}):
+            raise ValueError(f"{part!r} is not among the tracker's parts")
+        terms, on_gpu = _batch.terms(batch, given, self._layout)
+        if part is None and not on_gpu:
+            amounts = summands(terms)
+            if not given and _batch.is_bare(batch):
+                self._bare = type(batch), batch.shape, batch.dtype, amounts
+            return amounts
+        self._attentive = True
+        if on_gpu:
+            self._totals.add_after(*_cuda.fetch(terms), part)
+        else:
+            self._totals.add(terms, part)
+        return []
 
     def step(self) -> None:
         """Ends an optimizer step. Call it once after the update, however many micro-batches went into it."""
         self._step += 1
         self._done_tokens = self._tokens
+        if self._sums:
+            self._done_sums = self._sums.copy()
         self._ended = now = monotonic()
         if self._step >= self._due_step or now >= self._due_time or self._attentive:
             try:  # `guarded` would take as long as several whole steps
@@ -163,12 +184,11 @@ class Tracker:
             if self._unsettled:
                 self._settle_device(link)
             self._totals.end_step()
-            if link.backlog:
-                link.flush()
+            link.flush()
         # Inside a pause, the report at its end will tell of this step.
         if (self._step >= self._due_step or now >= self._due_time) and self._counting:
             self._report(link)
-        waiting = self._attentive and self._totals.waiting and self._catch_up()
+        waiting = self._attentive and self._catch_up()
         if self._listeners or self._unread_reports >= _READ_REPORTS or now >= self._read_at + _READ_SECONDS:
             self._receive(link)
         self._attentive = self._link is not None and bool(waiting or self._listeners or link.backlog)
@@ -186,11 +206,7 @@ class Tracker:
     def _add_data_wait(self, seconds: float) -> None:
         """Books time spent waiting for a batch to the step under way."""
         if self._counting and seconds > 0:
-            self._attentive = True
-            try:
-                self._totals.add_seconds("data_wait", seconds)
-            except Exception as error:
-                warn_of("timing the data", error)
+            self._sums["data_wait"] += seconds
 
     @contextlib.contextmanager
     def forward(self) -> Iterator[None]:
@@ -217,13 +233,13 @@ class Tracker:
         if self._forward_depth or self._forward_began is None:
             return
         (clock, began), self._forward_began = self._forward_began, None
-        self._attentive = True
         if clock == "host":
-            self._totals.add_seconds("forward", monotonic() - began)
+            self._sums["forward"] += monotonic() - began
         elif not _cuda.capturing():
             self._time_on_gpu(began, _cuda.mark(clock, timed=True))
 
     def _time_on_gpu(self, began: Any, ended: Any) -> None:
+        self._attentive = True
         self._totals.add_after(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
 
     @contextlib.contextmanager
@@ -342,14 +358,15 @@ class Tracker:
         self._due_time = self._ended + _REPORT_SECONDS
         self._unread_reports += 1
         head = f'{{"type":"step","step":{step},"t":{self._ended - self._began:.9f},{self._pauses.fields}'
-        if self._totals.in_use:
-            self._totals.in_order(partial(self._send_totals, link, head, tokens))
-            self._attentive = True
+        if self._totals.in_use or self._done_sums:
+            sums = {**self._done_sums, "tokens": self._done_sums.get("tokens", 0) + tokens}
+            self._totals.in_order(partial(self._send_totals, link, head, sums))
+            self._attentive = self._attentive or bool(self._totals.waiting)
         else:
             link.send(f'{head}"tokens":{tokens}}}\n'.encode())
 
-    def _send_totals(self, link: Link, head: str, tokens: int) -> None:
-        for name, total in self._totals.fields(tokens).items():
+    def _send_totals(self, link: Link, head: str, sums: Mapping[str, Any]) -> None:
+        for name, total in self._totals.fields(sums).items():
             head += f'"{name}":{json.dumps(total) if name == "parts" else total},'
         link.send(f"{head[:-1]}}}\n".encode())
 

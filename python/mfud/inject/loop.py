@@ -95,8 +95,7 @@ class PlainLoop:
         atexit.register(self._warn_if_stepless)
 
     def _others_track(self) -> bool:
-        own = self._session is not None and self._session.tracker in _tracker.open_trackers
-        return len(_tracker.open_trackers) > own
+        return any(tracker is not (self._session and self._session.tracker) for tracker in _tracker.open_trackers)
 
     def _tracker_made(self, _: Any) -> None:
         """The script's own, or a framework callback's."""
@@ -156,6 +155,7 @@ class PlainLoop:
             self._session.close()
         self._session = self._leader = None
         self._blind = self._evaluating = False
+        self._evaluation_calls = 0
         self._empty_updates.clear()
 
     def _warn_if_stepless(self) -> None:
@@ -168,7 +168,7 @@ class PlainLoop:
             self._has_come_back = True
             self._begin_session(self._watch.module(), 0)
         if session := self._session:
-            if self._evaluating or self._evaluation_calls:
+            if session.tells_every_fetch:
                 self._set_evaluating(False)
             session.training_call(batch)
             if session.batches == _MOST_BATCHES_IN_A_STEP:
@@ -181,13 +181,13 @@ class PlainLoop:
     def evaluation_call(self) -> None:
         """A single call may be a teacher's pass, which is training time."""
         self._evaluation_calls += 1
+        if self._session:
+            self._session.tells_every_fetch = True
         if self._evaluation_calls > 1:
             self._set_evaluating(True)
 
     def _before_fetch(self, new_pass: bool) -> None:
         """A new pass over a loader, with the model in evaluation mode, is an evaluation from its first moment."""
-        if not (new_pass or self._evaluating or self._evaluation_calls):
-            return
         in_evaluation_mode = self._watch is not None and self._watch.is_in_evaluation_mode()
         if new_pass or not in_evaluation_mode:
             self._set_evaluating(in_evaluation_mode)
@@ -196,6 +196,8 @@ class PlainLoop:
         session = self._session
         if not evaluating:
             self._evaluation_calls = 0
+        if session:
+            session.tells_every_fetch = evaluating  # any fetch may end an evaluation
         # In the middle of a step, calls in evaluation mode are part of the step's work.
         if session is None or evaluating == self._evaluating or (evaluating and (session.batches or self._blind)):
             return
@@ -206,14 +208,12 @@ class PlainLoop:
             session.end_pause()
 
     def _updated(self, optimizer: Any) -> None:
-        if self._others_track():
-            return
-        if self._watch is None or self._blind:
-            self._updated_blindly(optimizer)
-        elif self._session and self._session.batches:
+        if self._watch and self._session and self._session.batches and not self._blind:
             self._empty_updates.clear()
             self._step()
-        elif id(optimizer) in self._new_optimizers:
+        elif self._others_track():
+            return
+        elif self._watch is None or self._blind or id(optimizer) in self._new_optimizers:
             self._updated_blindly(optimizer)
         elif not self._has_come_back:
             # A second optimizer, or one that wraps another, updates in the same step. Many updates in a row do not.

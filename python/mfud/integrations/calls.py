@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import sys
 import weakref
 from collections.abc import Iterable
@@ -83,6 +84,7 @@ class Watch:
         self.module = weakref.ref(module)
         self._listener = listener
         self._names = _argument_names(module)
+        self._bare_arguments = _bare_arguments(self._names)
         self._depth = 0
         self._training = self._has_trained = False
         self._begin, self._end = aside(self._begin_call), aside(listener.training_call_ended)
@@ -113,12 +115,13 @@ class Watch:
         # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
         if _learning() and (training_mode or not self._has_trained):
             self._training, self._has_trained = True, training_mode
-            self._listener.training_call(self._batch(args, kwargs))
+            is_bare = not kwargs and 0 < len(args) <= self._bare_arguments
+            self._listener.training_call(args[0] if is_bare else self._batch(args, kwargs))
         elif self.is_in_evaluation_mode():
             self._listener.evaluation_call()
 
     def _batch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        fields = dict(zip(self._names, args), **kwargs) if args else kwargs
+        fields = {**dict(zip(self._names, args)), **kwargs} if args else kwargs
         for key in _batch.INPUT_KEYS:
             if key in fields and hasattr(fields[key], "shape"):
                 return fields
@@ -144,6 +147,13 @@ def _learning() -> bool:
     """Whether a call made now can be part of training. Activation checkpointing repeats calls during the backward."""
     native = sys.modules["torch"]._C
     return bool(native.is_grad_enabled() and native._current_graph_task_id() == -1 and not native._is_tracing())
+
+
+def _bare_arguments(names: list[str]) -> float:
+    """With up to so many positional arguments, the first is the whole batch."""
+    if names and names[0] in _batch.KEYS - {"input_ids", "tokens", "input", "inputs"}:
+        return 0
+    return next((place for place, name in enumerate(names) if place and name in _batch.KEYS), math.inf)
 
 
 def _argument_names(module: Any) -> list[str]:

@@ -45,7 +45,8 @@ class Session:
         """The newest window that has not been logged yet."""
         self.counts_calls = True
         self.before_fetch: Callable[[bool], None] | None = None
-        """Told of each wait for a DataLoader, and whether that begins a new pass over it."""
+        """Told of a wait for a DataLoader that begins a new pass over it, and of others if `tells_every_fetch`."""
+        self.tells_every_fetch = False
         self._tokens_per_step = options.pop("tokens_per_step", None)
         self._counts = self._tokens_per_step is None
         self._checked = self._has_seen_loader = False
@@ -155,10 +156,10 @@ class Session:
 
     def _time_fetch(self, fetch: Callable[..., Any], source: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A thread that prefetches keeps nobody waiting, and a loader may draw from another.
-        if self._fetching or threading.get_ident() != self._thread or not self.is_open:
+        if self._fetching or threading.get_ident() != self._thread:
             return fetch(*args, **kwargs)
-        if self.before_fetch:
-            self.before_fetch(not hasattr(source, "__next__"))
+        if self.before_fetch and ((new_pass := not hasattr(source, "__next__")) or self.tells_every_fetch):
+            self.before_fetch(new_pass)
         self._fetching = True
         self._has_seen_loader |= self.tracker._counting
         began = monotonic()

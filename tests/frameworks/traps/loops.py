@@ -101,6 +101,12 @@ class Masked(Tiny):
 
 
 @trap
+def mask_by_position():
+    model, padded = Masked(), nn.functional.pad(IDS, (0, 5))
+    train(model, lambda: model(padded, padded != 0))
+
+
+@trap
 def whole_model_checkpointed_selectively():
     model, mask = Masked(), torch.ones_like(IDS)
     contexts = functools.partial(create_selective_checkpoint_contexts, lambda *_, **__: CheckpointPolicy.MUST_SAVE)
