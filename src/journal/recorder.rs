@@ -14,8 +14,8 @@ use crate::protocol::{Counts, Hello, Message, Report};
 
 /// Beyond this much unwritten text, input is dropped until the writer has caught up.
 const QUEUE_BYTES: usize = 16 << 20;
-/// With this much waiting, the writer does not sleep out its period.
-const HURRY_BYTES: usize = 1 << 20;
+/// With this much waiting, the writer does not sleep out its period. More would take fresh pages for each batch.
+const HURRY_BYTES: usize = 96 << 10;
 const DEVICES_KEPT: usize = 1024;
 
 pub enum Piece {
