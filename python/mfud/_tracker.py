@@ -23,7 +23,7 @@ from mfud._totals import Totals, summands
 Batch = TypeVar("Batch")
 
 _REPORT_SECONDS = 1.0
-_READ_SECONDS = 0.5
+_READ_SECONDS = 2.0
 _READ_REPORTS = 32
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
