@@ -20,6 +20,8 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3000)]
 def run(*command, cwd=None):
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     env["CARGO_TARGET_DIR"] = str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target"))
+    # Optimising the program as a whole takes minutes each time, and has no bearing on how it is installed.
+    env.update(CARGO_PROFILE_RELEASE_LTO="off", CARGO_PROFILE_RELEASE_CODEGEN_UNITS="16")
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=env, cwd=cwd)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
