@@ -7,7 +7,7 @@ use super::record::{Header, Record, Step, VERSION};
 use super::recorder::{Piece, Recorder};
 use super::{Audience, Origin, Overrides, Replay, parse_size};
 use crate::ledger::{Input, Ledger, RunView};
-use crate::protocol::{self, Counts, Hello, Report};
+use crate::protocol::{self, Counts, Hello, HiddenPauses, Report};
 
 /// The run `r` as each ledger of a replay left it.
 impl Audience for Vec<RunView> {
@@ -139,6 +139,7 @@ fn every_field_of_a_report_is_read_back_as_it_was() {
         forward: Some(2.5),
         paused: [("eval\n".into(), 3.0)].into(),
         pause: Some("a\\b".into()),
+        hidden_pauses: Some(HiddenPauses::InSteps),
     };
     for report in [full, Report::default()] {
         let mut line = Vec::new();
