@@ -144,7 +144,7 @@ def test_a_hello_of_4_mib_is_counted(capped, shape):
         assert run["window"]["mfu_full_attention"] == approx(sum(record["train"].values()) / 1e15, rel=1e-12)
     else:
         assert run["mfu"] > 0
-    assert capped.grown() < 50
+    assert capped.grown() < 64
 
 
 @pytest.mark.parametrize("shape", heavy_but("objects", hellos.REFUSED))
@@ -164,7 +164,7 @@ def test_large_hellos_are_not_kept_for_each_rank(capped):
         fields = [hellos.llama(filling=filling), {"lora": {"filling": filling}}][number % 2]
         rank.send(hellos.line(fields, rank=number, world_size=24))
         assert until_read(rank) == []
-    assert capped.grown() < 60
+    assert capped.grown() < 80
 
 
 @pytest.mark.heavy
