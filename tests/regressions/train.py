@@ -8,7 +8,9 @@ from torch import distributed, nn
 import mfud
 
 HEALTHY_STEPS, SLOW_STEPS, LOG_EVERY = 120, 21, 3
-LENGTH, WIDTH, VOCABULARY = 128, 128, 256
+LENGTH, WIDTH, VOCABULARY = 40, 16, 64
+# Most of a step is a fixed wait, as for a device. A shared CPU's own speed can swing more than any fault here.
+DEVICE_SECONDS = 0.06
 SLOWDOWN = 9
 
 
@@ -27,6 +29,7 @@ def train(fault, rank):
             mask = (torch.arange(LENGTH) < real).expand(4, -1)
             yield {"input_ids": torch.randint(VOCABULARY, (4, LENGTH)), "attention_mask": mask}
 
+    layer.register_forward_pre_hook(lambda *_: time.sleep(DEVICE_SECONDS))
     if fault == "straggler" and rank == 0:
         layer.register_forward_pre_hook(lambda *_: time.sleep(delay))
     with mfud.Tracker(run=fault, flops_per_token=1e6, log_every=LOG_EVERY, device={"peak_tflops": 10}) as tracker:
