@@ -35,6 +35,7 @@ def test_the_cause_and_the_rank_are_named(daemon, cause, rank):
     assert regressions, daemon.log
     regression = regressions[-1]
     assert (regression["cause"], regression["rank"], regression["ended_step"]) == (cause, rank, None)
-    assert regression["step"] == pytest.approx(123, abs=6)
+    # The fault shows at step 123. The windows just before it are part of the evidence, and may be slow by chance.
+    assert 123 - 5 * 3 <= regression["step"] <= 123 + 2 * 3, daemon.log
     assert f"{cause}: {regression['summary']}" in daemon.log
     assert daemon.scrape().get("mfud_regressions_total", run=cause, cause=cause) >= 1
