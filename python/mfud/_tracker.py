@@ -169,7 +169,7 @@ class Tracker:
         self._step += 1
         self._done_tokens = self._tokens
         if self._sums:
-            self._done_sums = self._sums.copy()
+            self._done_sums = {**self._sums}
         self._ended = now = monotonic()
         if self._step >= self._due_step or now >= self._due_time or self._attentive:
             try:  # `guarded` would take as long as several whole steps
@@ -219,13 +219,13 @@ class Tracker:
 
     def _begin_forward(self) -> None:
         """The two halves of `forward`, for hooks. Calls nest. They may raise, and must not be compiled."""
-        self._forward_depth += 1
-        if self._forward_depth == 1 and self._counting:
+        if not self._forward_depth and self._counting:
             clock = (_device.locate(*self._unsettled, training=True) if self._unsettled else self._place).clock
             if clock == "host":
                 self._forward_began = (clock, monotonic())
             elif clock is not None and not _cuda.capturing():
                 self._forward_began = (clock, _cuda.mark(clock, timed=True))
+        self._forward_depth += 1  # last, since a beginning that has raised needs no end
 
     def _end_forward(self) -> None:
         if self._forward_depth:

@@ -163,20 +163,17 @@ class PlainLoop:
         if session and session.batches > 1 and not session.steps and not crashed:
             warn_once(_NO_UPDATES)
 
-    def training_call(self, batch: Any) -> None:
+    def training_call(self, batch: Any) -> _tracker.Tracker | None:
         if self._blind and self._watch:
             self._has_come_back = True
             self._begin_session(self._watch.module(), 0)
-        if session := self._session:
-            if session.tells_every_fetch:
-                self._set_evaluating(False)
-            session.training_call(batch)
-            if session.batches == _MOST_BATCHES_IN_A_STEP:
-                warn_once(_NO_UPDATES)
-
-    def training_call_ended(self) -> None:
-        if self._session:
-            self._session.training_call_ended()
+        if (session := self._session) is None:
+            return None
+        if session.tells_every_fetch:
+            self._set_evaluating(False)
+        if session.batches == _MOST_BATCHES_IN_A_STEP - 1:
+            warn_once(_NO_UPDATES)
+        return session.training_call(batch)
 
     def evaluation_call(self) -> None:
         """A single call may be a teacher's pass, which is training time."""
@@ -209,7 +206,8 @@ class PlainLoop:
 
     def _updated(self, optimizer: Any) -> None:
         if self._watch and self._session and self._session.batches and not self._blind:
-            self._empty_updates.clear()
+            if self._empty_updates:
+                self._empty_updates.clear()
             self._step()
         elif self._others_track():
             return

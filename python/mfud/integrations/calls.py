@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any, Callable, Protocol
 
 from mfud import _batch, _model
+from mfud._tracker import Tracker
 from mfud.integrations.patches import Patches, aside, compiling, keep_eager
 
 
@@ -72,8 +73,9 @@ class Search:
 
 
 class Listener(Protocol):
-    def training_call(self, batch: Any) -> None: ...
-    def training_call_ended(self) -> None: ...
+    def training_call(self, batch: Any) -> Tracker | None:
+        """Returns the tracker that has begun to time the call, if one has."""
+
     def evaluation_call(self) -> None: ...
 
 
@@ -86,8 +88,9 @@ class Watch:
         self._names = _argument_names(module)
         self._bare_arguments = _bare_arguments(self._names)
         self._depth = 0
-        self._training = self._has_trained = False
-        self._begin, self._end = aside(self._begin_call), aside(listener.training_call_ended)
+        self._has_trained = False
+        self._timing: Tracker | None = None
+        self._begin, self._end = aside(self._begin_call), aside(Tracker._end_forward)
         self._patches = Patches()
         self._patches.wrap(type(module), "__call__", self.around)
 
@@ -101,22 +104,22 @@ class Watch:
     def around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if module is not self.module() or self._depth:
             return call(*args, **kwargs)
-        self._depth, self._training = 1, False
+        self._depth, self._timing = 1, None
         try:
             self._begin(module, args, kwargs)
             return call(*args, **kwargs)
         finally:
             self._depth = 0
-            if self._training:
-                self._end()
+            if self._timing:
+                self._end(self._timing)
 
     def _begin_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         training_mode = unwrapped(module).training
         # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
         if _learning() and (training_mode or not self._has_trained):
-            self._training, self._has_trained = True, training_mode
+            self._has_trained = training_mode
             is_bare = not kwargs and 0 < len(args) <= self._bare_arguments
-            self._listener.training_call(args[0] if is_bare else self._batch(args, kwargs))
+            self._timing = self._listener.training_call(args[0] if is_bare else self._batch(args, kwargs))
         elif self.is_in_evaluation_mode():
             self._listener.evaluation_call()
 

@@ -111,13 +111,11 @@ class Session:
         self.tracker._end_pause()
         self.await_batch()
 
-    def training_call(self, batch: Any) -> None:
+    def training_call(self, batch: Any) -> Tracker:
         if self.counts_calls:
             self.add(batch)
         self.tracker._begin_forward()
-
-    def training_call_ended(self) -> None:
-        self.tracker._end_forward()
+        return self.tracker
 
     def evaluation_call(self) -> None:
         """A framework announces its evaluations itself."""
