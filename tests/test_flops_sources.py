@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import threading
+from pathlib import Path
 
 import pytest
 from oracle.records import DATA, exact_counts, flags, flops, read_json
@@ -147,26 +148,31 @@ def test_adapters_that_cannot_be_counted_are_refused_by_name(settings, tmp_path)
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Answers the file requests of the Hub's API."""
+    """Answers the file requests of the Hub's API. As a mirror, it names the commit only in answer to HEAD."""
 
     def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
         if self.path.startswith("/org/silent/"):
             self.server.done.wait(60)
-            return
+            return b""
         value = self.server.files.get(self.path)
         if value is None or ("/gated/" in self.path and self.headers["Authorization"] != "Bearer hf_test"):
             self.send_error(404 if value is None else 401)
-            return
-        whole = json.dumps(value).encode()
-        body = whole[:1] if self.headers["Range"] == "bytes=0-0" else whole
-        self.send_response(206)
-        self.send_header("ETag", f'"{len(whole):040x}"')
-        self.send_header("X-Repo-Commit", "c" * 40)
-        self.send_header("Content-Range", f"bytes 0-{len(body) - 1}/{len(whole)}")
+            return b""
+        body = b"" if isinstance(value, str) else json.dumps(value).encode()
+        self.send_response(200 if body else 307)
+        if not body:
+            self.send_header("Location", value)
+        is_model = self.path.startswith("/org/") and "/renamed/" not in self.path
+        if is_model and (self.command == "HEAD" or not self.server.is_mirror):
+            self.send_header("ETag", f'"{len(body):040x}"')
+            self.send_header("X-Repo-Commit", self.server.commit)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        return body
 
     def log_message(self, *_):
         pass
@@ -176,10 +182,15 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.done = [], threading.Event()
+        server.is_mirror, server.commit = False, "c" * 40
         server.files = {
             "/org/llama/resolve/main/config.json": {**CONFIG, "auto_map": {"AutoConfig": "remote.Config"}},
             "/org/gated/resolve/main/config.json": CONFIG,
             "/org/old/resolve/v1/config.json": CONFIG,
+            "/org/old/resolve/refs%2Fpr%2F1/config.json": CONFIG,
+            "/org/renamed/resolve/main/config.json": "/org/llama/resolve/main/config.json",
+            "/org/stored/resolve/main/config.json": f"http://localhost:{server.server_port}/store/1",
+            "/store/1": CONFIG,
             "/org/tuned/resolve/main/adapter_config.json": {**ADAPTER, "base_model_name_or_path": "org/llama"},
         }
         for name in list(os.environ):
@@ -205,7 +216,30 @@ def test_a_hub_id_fetches_its_config_once_and_nothing_else(hub):
 def test_revisions_adapters_and_the_cache_folder(hub, tmp_path):
     assert_counts("org/old@v1", LLAMA, env={**hub.env, "HF_HUB_CACHE": str(tmp_path / "cache")})
     assert (tmp_path / "cache/models--org--old/refs/v1").exists()
+    assert_counts("org/old@refs/pr/1", LLAMA, env=hub.env)
     assert_counts("org/tuned", LORA, env=hub.env)
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+@pytest.mark.parametrize("model", ["org/llama", "org/renamed", "org/stored"])
+def test_the_official_client_finds_what_was_fetched_from_the_hub_or_a_mirror(hub, model, is_mirror, tmp_path):
+    from huggingface_hub import hf_hub_download, scan_cache_dir
+
+    hub.is_mirror, cache = is_mirror, tmp_path / "home/hub"
+    assert_counts(model, LLAMA, env={**hub.env, "HF_TOKEN": "hf_test"})
+    assert all(token is None for path, token in hub.requests if path.startswith("/store/"))
+    path = hf_hub_download(model, "config.json", cache_dir=cache, local_files_only=True)
+    assert read_json(Path(path)).items() >= CONFIG.items()
+    found = scan_cache_dir(cache)
+    assert [list(repo.refs) for repo in found.repos] == [["main"]] and not found.warnings
+
+
+def test_a_download_leaves_the_cached_revision_of_a_model_where_it_is(hub, tmp_path):
+    reference = tmp_path / "home/hub/models--org--llama/refs/main"
+    reference.parent.mkdir(parents=True)
+    reference.write_text("a" * 40)
+    assert_counts("org/llama", LLAMA, env=hub.env)
+    assert reference.read_text() == "a" * 40
 
 
 def test_a_gated_model_takes_the_token_and_never_shows_it(hub, tmp_path):
@@ -220,6 +254,16 @@ def test_a_hub_that_fails_is_explained(hub):
     assert "no such model" in error("org/absent", env=hub.env)
     assert "did not answer" in error("org/silent", env={**hub.env, "HF_HUB_DOWNLOAD_TIMEOUT": "1"})
     assert "cannot reach" in error("org/llama", env={**hub.env, "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"})
+
+
+def test_answers_that_are_no_config_of_a_hub_stay_out_of_the_cache(hub, tmp_path):
+    hub.files["/org/huge/resolve/main/config.json"] = {"padding": "x" * (4 << 20)}
+    hub.files["/org/round/resolve/main/config.json"] = "/org/round/resolve/main/config.json"
+    assert "over 4 MiB" in error("org/huge", env=hub.env)
+    assert "Too Many Redirects" in error("org/round", env=hub.env)
+    hub.commit = "../../elsewhere"
+    assert "names no commit" in error("org/llama", env=hub.env)
+    assert not (tmp_path / "home").exists()
 
 
 def test_paths_and_the_names_that_ranks_send_never_reach_the_hub(hub, serve, tmp_path):

@@ -1,18 +1,39 @@
 //! Configs from the Hugging Face Hub, through the cache that transformers uses. Nothing else is ever fetched.
+//!
+//! The `hf-hub` crate takes a file of any size, and fails on mirrors that name the commit only in answer to HEAD.
 
-use std::path::PathBuf;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hf_hub::api::sync::{ApiBuilder, ApiError};
-use hf_hub::{Cache, Repo, RepoType};
+use ureq::{RedirectAuthHeaders, Response};
 
+use super::{MAX_BYTES, shown};
+
+const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const REDIRECTS: u32 = 5;
 const PROXY_VARIABLES: [&str; 6] = ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
 pub struct Id {
-    repo: Repo,
+    name: String,
+    revision: String,
+}
+
+/// One revision of one model on the Hub.
+struct Remote {
+    url: String,
+    token: Option<String>,
+}
+
+struct Download {
+    file: &'static str,
+    commit: String,
+    bytes: Vec<u8>,
 }
 
 impl Id {
@@ -24,7 +45,7 @@ impl Id {
             allowed && (1..=96).contains(&word.len()) && !word.starts_with(['.', '-'])
         };
         let valid = name.split('/').count() <= 2 && name.split('/').chain(revision.split('/')).all(is_word);
-        valid.then(|| Self { repo: Repo::with_revision(name.into(), RepoType::Model, revision.into()) })
+        valid.then(|| Self { name: name.into(), revision: revision.into() })
     }
 
     /// The first of `files` that the model has.
@@ -33,11 +54,13 @@ impl Id {
     /// whose weights are not there.
     pub fn fetch_first(&self, files: &'static [&'static str]) -> Result<PathBuf> {
         let home = home()?;
-        let folder = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
-        let cache = Cache::new(folder.map_or_else(|| home.join("hub"), PathBuf::from));
-        let pinned = cache.path().join(self.repo.folder_name()).join("snapshots").join(self.repo.revision());
-        let cached = |file: &&str| cache.repo(self.repo.clone()).get(file).or(Some(pinned.join(file)));
-        if let Some(path) = files.iter().filter_map(cached).find(|path| path.is_file()) {
+        let cache = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
+        let folder =
+            cache.map_or(home.join("hub"), PathBuf::from).join(format!("models--{}", self.name.replace('/', "--")));
+        let (snapshots, reference) = (folder.join("snapshots"), folder.join("refs").join(&self.revision));
+        let known = fs::read_to_string(&reference).ok();
+        let snapshot = snapshots.join(known.as_deref().map_or(&*self.revision, str::trim));
+        if let Some(path) = files.iter().map(|file| snapshot.join(file)).find(|path| path.is_file()) {
             return Ok(path);
         }
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_set(name));
@@ -45,23 +68,72 @@ impl Id {
             bail!("it is not in the Hub's cache either, and {name} forbids a download");
         }
 
-        let mut builder = ApiBuilder::from_cache(cache).with_token(token(home)?).with_progress(false);
-        if let Some(endpoint) = variable("HF_ENDPOINT") {
-            builder = builder.with_endpoint(endpoint.trim_end_matches('/').into());
+        let endpoint = variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.into());
+        let url =
+            format!("{}/{}/resolve/{}", endpoint.trim_end_matches('/'), self.name, self.revision.replace('/', "%2F"));
+        let remote = Remote { url, token: token(home)? };
+        let Download { file, commit, bytes } = within_timeout(move || remote.download_first(files))?;
+        let path = snapshots.join(&commit).join(file);
+        store(&path, &bytes)?;
+        if known.is_none() && commit != self.revision {
+            store(&reference, commit.as_bytes())?;
         }
-        let repo = builder.build()?.repo(self.repo.clone());
-        within_timeout(move || {
-            let mut outcomes = files.iter().map(|file| repo.download(file));
-            match outcomes.find(|outcome| outcome.as_ref().err().and_then(status) != Some(404)) {
-                Some(outcome) => outcome.map_err(explain),
-                None => bail!("the Hub has no such model, or it has no {}", files[0]),
-            }
-        })
+        Ok(path)
     }
 }
 
-/// The library sets no timeout of its own. A download that is given up ends with the process.
-fn within_timeout(download: impl FnOnce() -> Result<PathBuf> + Send + 'static) -> Result<PathBuf> {
+impl Remote {
+    fn download_first(&self, files: &[&'static str]) -> Result<Download> {
+        for &file in files {
+            let Some(response) = self.ask("GET", file, REDIRECTS)? else { continue };
+            // A redirect to a file store hides the commit, and one for a renamed model has yet to name it.
+            let by_head = |redirects| commit_of(&self.ask("HEAD", file, redirects).ok()??);
+            let commit = commit_of(&response).or_else(|| by_head(0)).or_else(|| by_head(REDIRECTS));
+            let commit = commit.context("the answer names no commit, so it is not a Hub's; check HF_ENDPOINT")?;
+            let mut bytes = Vec::new();
+            response.into_reader().take(MAX_BYTES + 1).read_to_end(&mut bytes).context("the download broke off")?;
+            ensure!(bytes.len() as u64 <= MAX_BYTES, "its {file} on the Hub is over 4 MiB");
+            return Ok(Download { file, commit, bytes });
+        }
+        bail!("the Hub has no such model, or it has no {}", files[0])
+    }
+
+    /// `None` if there is no such file.
+    fn ask(&self, method: &str, file: &str, redirects: u32) -> Result<Option<Response>> {
+        let agent = ureq::builder().try_proxy_from_env(true).user_agent(concat!("mfud/", env!("CARGO_PKG_VERSION")));
+        let agent = agent.redirects(redirects).redirect_auth_headers(RedirectAuthHeaders::SameHost).build();
+        let mut request = agent.request(method, &format!("{}/{file}", self.url));
+        if let Some(token) = &self.token {
+            request = request.set("Authorization", &format!("Bearer {token}"));
+        }
+        match request.call() {
+            Err(ureq::Error::Status(404, _)) => Ok(None),
+            outcome => outcome.map(Some).map_err(explain),
+        }
+    }
+}
+
+/// It becomes a folder's name.
+fn commit_of(response: &Response) -> Option<String> {
+    let is_hash = |hash: &&str| (1..=64).contains(&hash.len()) && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    response.header("X-Repo-Commit").filter(is_hash).map(String::from)
+}
+
+/// A plain file, as the Hub's own client stores where there are no links. A trainer never sees half of it.
+fn store(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        file.write_all(bytes)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}; set HF_HOME to a folder that can be written", shown(path)))
+}
+
+/// The library's own timeout leaves out the lookup of names. A download that is given up ends with the process.
+fn within_timeout(download: impl FnOnce() -> Result<Download> + Send + 'static) -> Result<Download> {
     let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
     let timeout = seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
     let (sender, receiver) = mpsc::channel();
@@ -70,30 +142,19 @@ fn within_timeout(download: impl FnOnce() -> Result<PathBuf> + Send + 'static) -
     receiver.recv_timeout(timeout).ok().with_context(late)?
 }
 
-fn status(error: &ApiError) -> Option<u16> {
-    match error {
-        ApiError::RequestError(error) => match **error {
-            ureq::Error::Status(status, _) => Some(status),
-            ureq::Error::Transport(_) => None,
-        },
-        _ => None,
-    }
-}
-
 /// Leaves out the URL, in which an endpoint may carry a password.
-fn explain(error: ApiError) -> anyhow::Error {
-    match (status(&error), error) {
-        (Some(status @ (401 | 403)), _) => {
+fn explain(error: ureq::Error) -> anyhow::Error {
+    match error {
+        ureq::Error::Status(status @ (401 | 403), _) => {
             anyhow!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
         }
-        (Some(status), _) => anyhow!("the Hub answered {status}"),
-        (None, ApiError::RequestError(error)) => {
+        ureq::Error::Status(status, _) => anyhow!("the Hub answered {status}"),
+        ureq::Error::Transport(error) => {
             // The library takes even an empty proxy variable at its word, and does not read NO_PROXY.
             let proxy = PROXY_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some());
             let through = proxy.map(|name| format!(" through the proxy in {name}; unset it to connect directly"));
             anyhow!("cannot reach the Hub ({}){}", error.kind(), through.unwrap_or_default())
         }
-        (None, error) => anyhow!("cannot fetch it from the Hub: {error}"),
     }
 }
 
@@ -108,7 +169,7 @@ fn token(home: PathBuf) -> Result<Option<String>> {
     if is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
         return Ok(None);
     }
-    let saved = || std::fs::read_to_string(variable("HF_TOKEN_PATH").map_or(home.join("token"), PathBuf::from)).ok();
+    let saved = || fs::read_to_string(variable("HF_TOKEN_PATH").map_or(home.join("token"), PathBuf::from)).ok();
     let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved);
     let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     ensure!(token.iter().flat_map(|token| token.chars()).all(|c| c.is_ascii_graphic()), "the Hub token is malformed");
