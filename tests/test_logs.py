@@ -184,6 +184,35 @@ def test_a_pause_is_taken_out_of_the_steps_of_maxtext_that_it_upsets(tmp_path, p
     )
 
 
+def test_padded_steps_of_maxtext_are_no_pause(tmp_path):
+    padded = maxtext(9, 10, 11, 12).replace("131072", "32768")
+    run = report_of(tmp_path, maxtext(6, 7, 8), "Saved a checkpoint\n", padded, maxtext(13, 14, 15))
+    assert (run["goodput"], run["step_seconds"], run["tokens"]) == approx((1, 2, 7 * 131072))
+
+
+@pytest.mark.parametrize("seconds", [2, 2 + 200], ids=["in-a-skipped-step", "in-the-logged-step"])
+def test_a_pause_among_skipped_steps_has_no_known_length(tmp_path, seconds):
+    run = report_of(tmp_path, automodel(10, 20, 30), "[val]\n", automodel(40, seconds=seconds), automodel(50))
+    assert (run["goodput"], run["goodput_unavailable"]["reason"]) == (None, "pauses_between_steps")
+    assert [window["step_seconds"] for window in run["windows"]] == approx([2] * 5)
+
+
+@pytest.mark.parametrize(
+    ("log", "warm_up"),
+    [
+        ("- Max train steps: 50\n" + automodel(*range(41, 51)), 1),
+        ("Config param steps: 50\nrestoring from this run's directory\n" + maxtext(*range(41, 51)), 3),
+    ],
+    ids=["automodel", "maxtext"],
+)
+def test_a_resumed_trainer_that_counts_from_one_keeps_its_last_step(serve, tmp_path, log, warm_up):
+    run = report_of(tmp_path, log)
+    assert (run["windows"][-1]["step"], run["goodput"]) == approx((50, 1 - warm_up / 10))
+    daemon = serve("--follow", tmp_path / "train.log", *flags())
+    daemon.until("mfud_tokens_total", 10 * TOKENS_PER_STEP)
+    daemon.until("mfud_rank_state", 1, state="finished")
+
+
 def test_a_pause_in_warm_up_is_warm_up(tmp_path):
     warm_up = maxtext(0) + "Completed eval after train step 0\n" + maxtext(1, seconds=30) + maxtext(2)
     run = report_of(tmp_path, warm_up, maxtext(3, 4, 5))

@@ -15,6 +15,8 @@ pub enum Entry {
     Interruption(u64),
     /// Training is complete.
     End,
+    /// The step just logged was the last, unless the very next one follows.
+    LikelyEnd,
     /// Something that the user should know about this log.
     Note(&'static str),
 }

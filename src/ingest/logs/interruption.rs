@@ -5,8 +5,10 @@
 
 use std::collections::VecDeque;
 
+use super::entry::{Pace, Progress};
 use super::job::Step;
 use crate::ledger::median;
+use crate::protocol::HiddenPauses;
 
 /// Their median is the usual pace, which one odd line therefore does not set.
 const PACES_KEPT: usize = 5;
@@ -22,12 +24,18 @@ pub struct Stretch {
     pub to: u64,
     pub seconds: f64,
     pub tokens: f64,
+    /// What their time goes by: tokens where a log gives rates, else steps, which take as long however padded they are.
+    work: f64,
+    /// A line stands for steps that it did not measure.
+    skips_steps: bool,
 }
 
 impl Stretch {
-    pub fn of(from: u64, to: u64, each: Step) -> Stretch {
-        let count = (to - from) as f64;
-        Stretch { from, to, seconds: each.seconds * count, tokens: each.tokens * count }
+    pub fn of(from: u64, line: &Progress, each: Step) -> Stretch {
+        let (to, count) = (line.step, (line.step - from) as f64);
+        let (seconds, tokens) = (each.seconds * count, each.tokens * count);
+        let work = if matches!(line.pace, Pace::StepSeconds(_)) { count } else { tokens };
+        Stretch { from, to, seconds, tokens, work, skips_steps: line.measured.is_some_and(|steps| steps < to - from) }
     }
 }
 
@@ -36,7 +44,7 @@ pub struct Interruptions {
     /// The last step whose time is upset.
     until: u64,
     held: Option<Stretch>,
-    /// Seconds per token of the latest lines that were not upset.
+    /// Seconds per unit of work of the latest lines that were not upset.
     paces: VecDeque<f64>,
     upset_lines: u64,
 }
@@ -58,6 +66,8 @@ impl Interruptions {
                 to: line.to,
                 seconds: held.seconds + line.seconds,
                 tokens: held.tokens + line.tokens,
+                work: held.work + line.work,
+                skips_steps: held.skips_steps || line.skips_steps,
                 ..held
             }));
         }
@@ -74,13 +84,18 @@ impl Interruptions {
         if self.paces.len() == PACES_KEPT {
             self.paces.pop_front();
         }
-        self.paces.push_back(line.seconds / line.tokens);
+        self.paces.push_back(line.seconds / line.work);
     }
 
-    /// The steps that are held, and the seconds of pause that were taken out of them if their pace is known.
-    pub fn release(&mut self) -> Option<(Stretch, Option<f64>)> {
+    /// The steps that are held, and the seconds of pause that were taken out of them, or else where that pause is.
+    pub fn release(&mut self) -> Option<(Stretch, Result<f64, HiddenPauses>)> {
         let held = self.held.take()?;
-        let paused = median(self.paces.iter().copied()).map(|pace| (held.seconds - pace * held.tokens).max(0.0));
-        Some((Stretch { seconds: held.seconds - paused.unwrap_or(0.0), ..held }, paused))
+        let (seconds, paused) = match median(self.paces.iter().copied()).map(|pace| pace * held.work) {
+            None => (held.seconds, Err(HiddenPauses::InSteps)),
+            // The pause may have fallen into a step that has no line.
+            Some(usual) if held.skips_steps => (usual, Err(HiddenPauses::BetweenSteps)),
+            Some(usual) => (held.seconds.min(usual), Ok((held.seconds - usual).max(0.0))),
+        };
+        Some((Stretch { seconds, ..held }, paused))
     }
 }

@@ -10,7 +10,6 @@ use super::formats::{Format, Numbering};
 use super::interruption::{Interruptions, Stretch};
 use super::job::{GLOBAL_BATCH_SIZE, JobOptions, Step};
 use super::reporter::Reporter;
-use crate::protocol::HiddenPauses;
 
 /// How far apart the ranks of a job may stamp the same step.
 const CLOCK_SKEW_SECONDS: f64 = 5.0;
@@ -66,7 +65,9 @@ enum Phase {
     Running {
         warm_until: u64,
     },
-    Ended,
+    Ended {
+        is_certain: bool,
+    },
 }
 
 impl Timeline {
@@ -90,11 +91,11 @@ impl Timeline {
                 }
             }
             Entry::Interruption(steps) => self.interrupt(steps),
-            Entry::End if self.attempt.phase == Phase::Awaited => {}
-            Entry::End => {
+            Entry::End | Entry::LikelyEnd if self.attempt.phase == Phase::Awaited => {}
+            Entry::End | Entry::LikelyEnd => {
                 self.flush(format);
                 self.reporter.bye();
-                self.attempt.phase = Phase::Ended;
+                self.attempt.phase = Phase::Ended { is_certain: entry == Entry::End };
             }
             Entry::Note(note) => self.notes.push(note),
         }
@@ -141,8 +142,9 @@ impl Timeline {
         let widest = self.attempt.widest_gap;
         if gap == 0 && self.is_copy(format, &line, &latest) {
             self.attempt.has_copies = true;
-        } else if gap == 0 || self.attempt.phase == Phase::Ended {
-            self.restart(format, Origin::Start(None));
+        } else if gap == 0 || matches!(self.attempt.phase, Phase::Ended { .. }) {
+            let goes_on = gap == 1 && self.attempt.phase == Phase::Ended { is_certain: false };
+            self.restart(format, if goes_on { Origin::Unseen } else { Origin::Start(None) });
             self.hold(format, line);
         } else if widest > 0 && gap / LEAP > widest && line.measured != Some(gap) {
             self.restart(format, Origin::Unseen);
@@ -207,7 +209,7 @@ impl Timeline {
 
     fn book(&mut self, format: &Format, from: u64, line: &Progress, step: Step) {
         let Phase::Running { warm_until } = self.attempt.phase else { return };
-        let (stretch, warming_up) = (Stretch::of(from, line.step, step), from < warm_until);
+        let (stretch, warming_up) = (Stretch::of(from, line, step), from < warm_until);
         self.accounted_until = line.clock;
         if !warming_up {
             self.attempt.widest_gap = self.attempt.widest_gap.max(line.step - from);
@@ -238,7 +240,7 @@ impl Timeline {
         let Some((stretch, paused)) = self.attempt.interruptions.release() else { return };
         self.reporter.paused(UNTIMED, paused.unwrap_or(0.0));
         self.reporter.steps(stretch.to - offset(format), stretch.seconds, stretch.tokens, false);
-        self.reporter.mark(paused.is_none().then_some(HiddenPauses::InSteps));
+        self.reporter.mark(paused.err());
     }
 
     fn report_pauses(&mut self) {

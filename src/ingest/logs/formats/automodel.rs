@@ -1,8 +1,7 @@
 //! NeMo Automodel: `step 40 | epoch 0 | loss 2.8200 | … | tps 65536.00(8192.00/gpu) | num_label_tokens 61480`.
 
-use std::mem;
-
 use super::fields::{amount, clock, count};
+use super::last_step::LastStep;
 use super::{Format, Numbering, Parser};
 use crate::ingest::logs::entry::{Entry, Pace, Progress};
 
@@ -18,9 +17,7 @@ const STEPS: &str = "- Max train steps:";
 
 #[derive(Default)]
 struct Automodel {
-    /// By the number of steps that is announced at the start. No line tells of the end.
-    last_step: Option<u64>,
-    has_stepped: bool,
+    last_step: LastStep,
 }
 
 impl Parser for Automodel {
@@ -29,15 +26,10 @@ impl Parser for Automodel {
             // The timer runs from the end of one step to the end of the next.
             entries.push(Entry::Interruption(1));
         } else if let Some(progress) = progress(line) {
-            // A log that begins with step 1 counts from there.
-            if !mem::replace(&mut self.has_stepped, true) && progress.step == 1 {
-                self.last_step = self.last_step.map(|step| step + 1);
-            }
             entries.push(Entry::Progress(progress));
-            entries.extend((Some(progress.step) == self.last_step).then_some(Entry::End));
+            entries.extend(self.last_step.end_after(progress.step));
         } else if line.contains(STEPS) {
-            let last_step = count(line, STEPS, " ").and_then(|steps| steps.checked_sub(1));
-            *self = Automodel { last_step, has_stepped: false };
+            self.last_step = LastStep::of(count(line, STEPS, " "));
             entries.push(Entry::Start(None));
         }
     }

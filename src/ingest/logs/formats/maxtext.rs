@@ -1,6 +1,7 @@
 //! MaxText: `completed step: 3, seconds: 2.000, …, total_weights: 131072, loss: 9.000`.
 
 use super::fields::{amount, clock, count};
+use super::last_step::LastStep;
 use super::{Format, Numbering, Parser};
 use crate::ingest::logs::entry::{Batch, Entry, Pace, Progress};
 
@@ -29,8 +30,7 @@ const UPSET_STEPS: u64 = 4;
 
 #[derive(Default)]
 struct MaxText {
-    /// The step whose line ends training. No other line tells of that.
-    last_step: Option<u64>,
+    last_step: LastStep,
     /// `None` while no step was logged and no checkpoint restored since the start.
     highest_step: Option<u64>,
     /// The job has reached `last_step` or was stopped, so that says nothing about a job that resumes it.
@@ -40,29 +40,24 @@ struct MaxText {
 impl Parser for MaxText {
     fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
         if let Some(progress) = progress(line) {
-            // The trainers for post-training count from one.
-            if self.highest_step.is_none() && progress.step == 1 {
-                self.last_step = self.last_step.map(|step| step + 1);
-            }
             self.highest_step = self.highest_step.max(Some(progress.step));
             entries.push(Entry::Progress(progress));
-            // Once it has resumed, a trainer that counts from one looks like any other, and goes a step further.
-            if self.last_step.is_some_and(|last| (last..=last + 1).contains(&progress.step)) {
+            if let Some(end) = self.last_step.end_after(progress.step) {
                 self.is_ending = true;
-                entries.push(Entry::End);
+                entries.push(end);
             }
         } else if PAUSES.iter().any(|sign| line.contains(sign)) {
             entries.push(Entry::Interruption(UPSET_STEPS));
         } else if let Some(steps) = count(line, "Config param steps:", " ") {
-            *self = MaxText { last_step: steps.checked_sub(1), ..MaxText::default() };
+            *self = MaxText { last_step: LastStep::of(Some(steps)), ..MaxText::default() };
             entries.push(Entry::Start(None));
         } else if line.contains("restoring from this run's directory") {
-            let last_step = self.last_step.filter(|_| !self.is_ending);
+            let last_step = if self.is_ending { LastStep::default() } else { self.last_step.resumed() };
             *self = MaxText { last_step, highest_step: Some(0), is_ending: false };
             entries.push(Entry::Start(None));
         } else if line.contains("Training stopped:") {
             // The line that lags is still to come.
-            (self.last_step, self.is_ending) = (self.highest_step.map(|step| step + 1), true);
+            (self.last_step, self.is_ending) = (LastStep::at(self.highest_step.map(|step| step + 1)), true);
         }
     }
 }

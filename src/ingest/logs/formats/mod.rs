@@ -4,6 +4,7 @@ mod automodel;
 mod bar;
 mod fields;
 mod hf_trainer;
+mod last_step;
 mod lightning;
 mod maxtext;
 mod megatron;
