@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Text, tokens, unquoted};
+use super::{Text, outside_strings, tokens, unquoted};
 
 /// The longest list that [`Json::as_list`] gives.
 pub const MAX_ENTRIES: usize = 4096;
@@ -16,10 +16,16 @@ pub const MAX_ENTRIES: usize = 4096;
 type Span = Range<u32>;
 
 pub struct Json {
-    /// Valid JSON, of which this value is a part.
-    whole: Arc<String>,
+    whole: Arc<Document>,
     span: Span,
     parsed: OnceCell<Parsed>,
+}
+
+struct Document {
+    /// Valid JSON.
+    text: Arc<String>,
+    /// Its arrays and objects, by their starts. Without them each level would read through all that lies below it.
+    containers: Vec<Span>,
 }
 
 enum Parsed {
@@ -31,7 +37,7 @@ enum Parsed {
 
 /// Members in the order of their keys. Of two with the same key, the later one counts.
 pub struct Object {
-    whole: Arc<String>,
+    whole: Arc<Document>,
     /// All keys, one after another and without their escapes.
     keys: String,
     members: Vec<Member>,
@@ -43,20 +49,48 @@ struct Member {
     value: Span,
 }
 
+impl Document {
+    fn new(text: Arc<String>) -> Document {
+        let (mut containers, mut open) = (Vec::<Span>::new(), Vec::new());
+        for (at, byte) in outside_strings(text.as_bytes()) {
+            if matches!(byte, b'[' | b'{') {
+                open.push(containers.len());
+                containers.push(at as u32..at as u32 + 1);
+            } else if matches!(byte, b']' | b'}')
+                && let Some(innermost) = open.pop()
+            {
+                containers[innermost].end = at as u32 + 1;
+            }
+        }
+        Document { text, containers }
+    }
+
+    /// The first value or key from `offset` on, unless its container ends there.
+    fn next_value(&self, offset: u32) -> Option<Span> {
+        let (at, token) = tokens(&self.text[offset as usize..]).find(|(_, token)| !matches!(*token, "," | ":"))?;
+        let start = offset + at as u32;
+        match token {
+            "]" | "}" => None,
+            "[" | "{" => self.containers.get(self.containers.partition_point(|span| span.start < start)).cloned(),
+            _ => Some(start..start + token.len() as u32),
+        }
+    }
+}
+
 impl Json {
     /// `whole` must be valid JSON.
     pub(super) fn new(whole: Arc<String>) -> Json {
-        let text = whole.trim_ascii();
         let start = whole.len() - whole.trim_ascii_start().len();
-        Json::part(&whole, start as u32..(start + text.len()) as u32)
+        let span = start as u32..(start + whole.trim_ascii().len()) as u32;
+        Json::part(&Arc::new(Document::new(whole)), span)
     }
 
-    fn part(whole: &Arc<String>, span: Span) -> Json {
+    fn part(whole: &Arc<Document>, span: Span) -> Json {
         Json { whole: whole.clone(), span, parsed: OnceCell::new() }
     }
 
     pub(super) fn source(&self) -> &str {
-        slice(&self.whole, &self.span)
+        slice(&self.whole.text, &self.span)
     }
 
     pub fn is_null(&self) -> bool {
@@ -115,23 +149,8 @@ impl Json {
     }
 
     fn child_spans(&self) -> impl Iterator<Item = Span> {
-        let (offset, mut tokens) = (self.span.start, tokens(self.source()).skip(1));
-        std::iter::from_fn(move || {
-            let (mut depth, mut start) = (0_usize, None);
-            loop {
-                let (at, token) = tokens.next()?;
-                match token.as_bytes()[0] {
-                    b',' | b':' => continue,
-                    b'[' | b'{' => depth += 1,
-                    b']' | b'}' => depth = depth.checked_sub(1)?,
-                    _ => {}
-                }
-                let start = *start.get_or_insert(at);
-                if depth == 0 {
-                    return Some(offset + start as u32..offset + (at + token.len()) as u32);
-                }
-            }
-        })
+        let first = self.source().starts_with(['[', '{']).then(|| self.whole.next_value(self.span.start + 1));
+        std::iter::successors(first.flatten(), |before| self.whole.next_value(before.end))
     }
 
     fn parsed(&self) -> &Parsed {
@@ -170,7 +189,7 @@ impl Object {
         let (mut keys, mut members, mut spans) = (String::new(), Vec::new(), json.child_spans());
         while let (Some(key), Some(value)) = (spans.next(), spans.next()) {
             let start = keys.len() as u32;
-            keys.push_str(&unquoted(slice(&json.whole, &key)));
+            keys.push_str(&unquoted(slice(&json.whole.text, &key)));
             members.push(Member { key: start..keys.len() as u32, value });
         }
         let key = |member: &Member| &keys.as_bytes()[member.key.start as usize..member.key.end as usize];
