@@ -227,6 +227,21 @@ def gaps(daemon, **hello):
     return " ".join(gap["detail"] for gap in run["mfu_unavailable"])
 
 
+def test_ranks_share_the_room_for_distinct_attention_masks(capped):
+    # With its projections, a model has 4,001 terms: its own 256, and 15 lots of the 1,024.
+    blocks = [{"type": "attention", "heads": 1, "mask": "window", "span": 1 + n} for n in range(4000)]
+    masks = {"hidden_size": 8, "blocks": blocks}
+    fields = {"flops_per_token": None, "seq_len": 8, "run": "many", "world_size": 67}
+    ranks = [capped.rank(rank=number, model=masks, **fields) for number in range(67)]
+    assert all(until_read(rank) == [] for rank in ranks)
+    assert gaps(capped, run="last", model=masks) == ""
+    assert "attention masks" in gaps(capped, run="late", model=masks)
+    assert gaps(capped, run="usual", model=hellos.CONFIG) == ""
+    assert until_read(capped.rank(rank=0, model=hellos.CONFIG, **fields)) == []  # which frees the lots of rank 0
+    assert gaps(capped, run="later", model=masks) == ""
+    assert capped.grown() < 40
+
+
 def test_the_lora_patterns_of_one_hello_share_a_bound_on_their_work(capped):
     # Some 600 states, at the 35 bytes of 7 names a layer: 160 layers take a third of the 2**26 steps.
     slow = {"r": 8, "target_modules": "(?:.?){200}x|.*q_proj"}

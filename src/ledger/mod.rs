@@ -15,6 +15,7 @@ mod run;
 mod span;
 mod statistics;
 mod tally;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod unavailable;

@@ -1,9 +1,10 @@
-//! What the ledger knows apart from runs: the daemon's settings and the node's devices.
+//! What the ledger knows apart from runs: the daemon's settings, the node's devices, and what ranks share.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::devices::{Inventory, Peaks, Placement};
+use super::terms::SpareTerms;
 use crate::model::Model;
 use crate::peak::{CustomDevice, PeakTable};
 use crate::protocol::Hello;
@@ -39,6 +40,7 @@ pub struct Node {
     pub settings: Settings,
     pub model: Option<Model>,
     pub inventory: Inventory,
+    pub spare_terms: SpareTerms,
     table: PeakTable,
 }
 

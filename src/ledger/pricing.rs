@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use super::Node;
 use super::span::{Batch, Span};
+use super::terms::{Lots, OwnTerms, SpareTerms};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use crate::model::{Allowance, Cost, Load, Model, ModelError, Recompute};
 use crate::protocol::{FlopsSource, Hello, Workload};
 
 /// Each rank keeps its own copy of LoRA settings that wait for the daemon's model.
 const OPEN_LORA_BYTES: usize = 16 << 10;
-/// Each rank keeps the terms of its costs, and adds them up for every report. A family's model has fewer than ten.
-const TERMS: usize = 256;
 
 /// The costs of all the models on a rank's devices.
 #[derive(Clone, Debug)]
@@ -34,18 +34,19 @@ struct Price {
 #[derive(Clone, Debug)]
 enum Rate {
     PerToken(f64),
-    Counted { cost: Cost, model_type: String, caveats: Caveats },
+    Counted { cost: Cost, model_type: String, caveats: Caveats, _lots: Lots },
 }
 
 /// What the models of one hello may still take together.
-struct Room {
+struct Room<'a> {
     patterns: Allowance,
-    terms: usize,
+    terms: OwnTerms,
+    spare_terms: &'a SpareTerms,
 }
 
-impl Default for Room {
-    fn default() -> Self {
-        Room { patterns: Allowance::default(), terms: TERMS }
+impl Room<'_> {
+    fn on(node: &Node) -> Room<'_> {
+        Room { patterns: Allowance::default(), terms: OwnTerms::default(), spare_terms: &node.spare_terms }
     }
 }
 
@@ -91,9 +92,9 @@ impl Flops {
 }
 
 impl Pricing {
-    pub fn new(hello: &Hello, daemon_model: Option<&Model>) -> Pricing {
-        let (workload, mut room) = (hello.workload(), Room::default());
-        let mut main = Price::new(&workload, hello.recompute, daemon_model, &mut room);
+    pub fn new(hello: &Hello, node: &Node) -> Pricing {
+        let (workload, mut room) = (hello.workload(), Room::on(node));
+        let mut main = Price::new(&workload, hello.recompute, node.model.as_ref(), &mut room);
         if hello.flops_per_token.is_some() && hello.flops_source == FlopsSource::Measured {
             main.source = "measured";
         }
@@ -115,9 +116,9 @@ impl Pricing {
         Pricing { main, parts: parts.collect(), open_workload, share: hello.share(), recompute: hello.recompute }
     }
 
-    pub fn use_daemon_model(&mut self, model: Option<&Model>) {
+    pub fn use_daemon_model(&mut self, node: &Node) {
         if let Some(workload) = &self.open_workload {
-            self.main = Price::new(workload, self.recompute, model, &mut Room::default());
+            self.main = Price::new(workload, self.recompute, node.model.as_ref(), &mut Room::on(node));
         }
     }
 
@@ -187,12 +188,12 @@ impl Price {
         let mut counted = |model: &Model| {
             let lora = model.lora_within(workload.lora.as_ref(), &mut room.patterns).map_err(unknown)?;
             let cost = model.cost(workload.mode, lora.as_ref(), recompute);
-            room.terms = room.terms.checked_sub(cost.terms()).ok_or_else(|| {
-                let detail = "the hello's models have too many distinct attention masks; declare `flops_per_token`";
+            let _lots = room.terms.take(cost.terms(), room.spare_terms).ok_or_else(|| {
+                let detail = "this node's models have too many distinct attention masks; declare `flops_per_token`";
                 Reason::UnknownModel.because(detail)
             })?;
             let caveats = Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() };
-            Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats })
+            Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats, _lots })
         };
         let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
             (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),

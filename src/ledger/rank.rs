@@ -93,7 +93,7 @@ impl Rank {
     pub fn new(now: f64, connection: ConnectionId, hello: &Hello, node: &Node) -> Rank {
         Rank {
             hello: hello.without_models(),
-            pricing: Pricing::new(hello, node.model.as_ref()),
+            pricing: Pricing::new(hello, node),
             placement: node.place(hello),
             link: Link::Connected(connection),
             listener: hello.replies.then_some(connection),
@@ -124,7 +124,7 @@ impl Rank {
     }
 
     pub fn reconfigure(&mut self, node: &Node) {
-        self.pricing.use_daemon_model(node.model.as_ref());
+        self.pricing.use_daemon_model(node);
         self.placement = node.place(&self.hello);
     }
 
