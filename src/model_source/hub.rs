@@ -50,8 +50,7 @@ impl Id {
 
     /// The first of `files` that the model has.
     ///
-    /// The cache is asked first: it holds what training has loaded, and a download could move its `main` to a commit
-    /// whose weights are not there.
+    /// The cache is asked first: it holds what training has loaded.
     pub fn fetch_first(&self, files: &'static [&'static str]) -> Result<PathBuf> {
         let home = home()?;
         let cache = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
@@ -75,6 +74,7 @@ impl Id {
         let Download { file, commit, bytes } = within_timeout(move || remote.download_first(files))?;
         let path = snapshots.join(&commit).join(file);
         store(&path, &bytes)?;
+        // A revision that the cache knows stays where it is: the weights of the new commit are not there.
         if known.is_none() && commit != self.revision {
             store(&reference, commit.as_bytes())?;
         }
