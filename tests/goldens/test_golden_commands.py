@@ -4,6 +4,7 @@ import json
 import shlex
 
 from goldens.files import as_json, check
+
 from support.hardware import Nvml
 from support.journal import Recording
 from support.process import ROOT, mfud

@@ -3,6 +3,7 @@
 import json
 
 from goldens.files import as_json, as_lines, as_metrics, check
+
 from support import hardware
 from support.hardware import H100, NeuronMonitor, Nvml, gpu_uuid, neuron_report
 from support.journal import report, segments
