@@ -4,16 +4,16 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 
-use crate::daemon::Status;
 use crate::export::prometheus;
-use crate::ingest::logs::{self, JobOptions};
+use crate::hub::Status;
 use crate::journal::{Overrides, Player, Replay};
 use crate::ledger::{Input, Ledger, Settings};
+use crate::logs::{self, JobOptions};
 use crate::model::comm::{Layout, Strategy};
 use crate::model::{Batch, MAX_SEQ_LEN, Mode, Model, Recompute, Shortcut};
+use crate::page;
 use crate::peak::PeakTable;
 use crate::report::{Collector, text};
-use crate::web::page;
 use crate::{model_source, protocol};
 
 /// Protocol lines, a second apart, each after the digit of its connection. A digit alone closes that connection, and

@@ -10,16 +10,19 @@ mod export;
 #[doc(hidden)]
 pub mod fuzzing;
 mod hardware;
-mod ingest;
+mod hub;
 mod journal;
 mod json;
 mod launch;
 mod ledger;
+mod logs;
 mod model;
 mod model_source;
+mod page;
 mod peak;
 mod protocol;
 mod report;
+mod socket;
 mod text;
 mod web;
 

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use crate::config;
 use crate::report::Reader;
 use crate::report::compare::{Comparison, Metric};
+use crate::text;
 
 /// Put runs side by side, with what differs in their settings; each is measured against the first
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 
     /// Exit with 1 if the last run is this far under the first, as 5% or 0.05
-    #[arg(long, value_name = "SHARE", value_parser = config::parse_share)]
+    #[arg(long, value_name = "SHARE", value_parser = text::units::parse_share)]
     fail_below: Option<f64>,
 
     /// What --fail-below judges [default: MFU where both runs have one, else throughput]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::launch::client;
+use crate::daemon::client;
 
 /// Write the Python client into a folder, so that PYTHONPATH=DIR instruments an unchanged training script
 #[derive(clap::Args)]

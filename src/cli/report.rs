@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
+use crate::page;
 use crate::report::{Reader, Run, text};
-use crate::web::page;
 
 /// Summarise journals or training logs: MFU, where the rest of the peak went, and regressions
 #[derive(clap::Args)]

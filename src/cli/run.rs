@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use crate::config::Flags;
-use crate::launch::companion::Companion;
+use crate::launch::daemon_process::Companion;
 use crate::launch::supervisor::{self, Supervisor};
-use crate::launch::{say, witness};
+use crate::launch::{say, signal_probe};
 
 /// Run a training command beside a daemon of its own, with no change to the script
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some((program, arguments)) = args.command.split_first() else {
-        witness::serve()?;
+        signal_probe::serve()?;
         return Ok(ExitCode::SUCCESS);
     };
     let mut command = Command::new(program);

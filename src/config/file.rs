@@ -9,8 +9,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::layers::{Layer, Setting, Values, flag_names, key_name};
-use crate::model_source::decode;
 use crate::peak::CustomDevice;
+use crate::text::decode;
 use crate::text::{Printable, closest, shortened};
 
 const MAX_BYTES: u64 = 1 << 20;

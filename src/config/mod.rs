@@ -14,14 +14,14 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use layers::Flags;
-pub use model::{DEFAULT_LORA_TARGETS, lora};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::peak::CustomDevice;
-use crate::protocol::limits;
+use crate::protocol::limits::parse_tflops;
 use crate::text::Printable;
-use crate::{export, hardware, ingest, journal, launch, ledger};
+use crate::text::units::parse_share;
+use crate::{export, hardware, journal, ledger, logs};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9638";
 
@@ -75,13 +75,14 @@ pub struct Options {
     pub journal: journal::Options,
 
     #[command(flatten)]
-    pub logs: ingest::logs::Options,
+    pub logs: logs::Options,
 
     #[command(flatten)]
     pub wandb: export::wandb::Options,
 
-    #[command(flatten)]
-    pub launch: launch::Options,
+    /// Write the Python client into this folder first, so that PYTHONPATH=DIR instruments a training script
+    #[arg(long, value_name = "DIR", help_heading = "Unchanged training images")]
+    pub install_client: Option<PathBuf>,
 }
 
 /// The settings in force, from all their layers.
@@ -166,21 +167,4 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let found =
         text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT, such as {DEFAULT_LISTEN}"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
-}
-
-pub fn parse_tflops(text: &str) -> Result<f64, String> {
-    let tflops = text.parse().ok().filter(|tflops| limits::PEAK_TFLOPS.contains(tflops));
-    tflops.ok_or_else(|| "expected a positive number of TFLOP/s, such as 989.4".into())
-}
-
-/// `40%` or `0.4`.
-pub fn parse_share(text: &str) -> Result<f64, String> {
-    let share = match text.strip_suffix('%') {
-        Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
-        None => text.parse(),
-    };
-    share
-        .ok()
-        .filter(|share| *share > 0.0 && *share <= 1.0)
-        .ok_or_else(|| "expected a share, such as 40% or 0.4".into())
 }

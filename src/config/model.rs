@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::model::presets;
 use crate::model_source;
 
-pub const DEFAULT_LORA_TARGETS: &str = "q_proj,v_proj";
 const IN_A_FOLDER: [&str; 2] = ["config.json", "adapter_config.json"];
 
 /// `None` where no model is named, or where it is not there yet.
@@ -17,13 +16,6 @@ pub fn read(spec: Option<&str>) -> anyhow::Result<Option<Value>> {
         !is_path(spec) || presets::config(spec).is_ok() || files(spec).iter().any(|file| is_written(file))
     };
     spec.filter(is_there).map(model_source::load).transpose().context("--model")
-}
-
-/// `--lora-rank` and `--lora-targets`, as PEFT would write them.
-pub fn lora<T: From<Value>>(rank: u64, targets: &str) -> T {
-    let names: Vec<_> = targets.split(',').map(str::trim).collect();
-    json!({"r": rank, "target_modules": if names == ["all-linear"] { json!("all-linear") } else { json!(names) }})
-        .into()
 }
 
 /// The files that may hold the model. A preset or a Hub id has none.

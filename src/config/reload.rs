@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::layers::{Layer, Values, flag_names, key_name};
 use super::watch::Watch;
 use super::{Config, Flags, Options, model};
-use crate::daemon::{Context, Hub, Service};
+use crate::hub::{Hub, Service};
 use crate::ledger::{Input, Settings};
 use crate::text::Printable;
 
@@ -29,12 +29,11 @@ pub const LIVE: [(&str, Adopt); 5] = [
     ("linger", |to, from| to.linger = from.linger),
 ];
 
-pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
-    let config = context.config;
+pub fn start(flags: &Flags, config: &Config, hub: &Hub) -> anyhow::Result<Option<Service>> {
     config.warnings().iter().for_each(|warning| warn!("{warning}"));
     let reloader = Reloader {
-        flags: context.flags.clone(),
-        hub: context.hub.clone(),
+        flags: flags.clone(),
+        hub: hub.clone(),
         at_start: config.values.clone(),
         settings: config.ledger_settings()?,
         wanted_model: config.options.model.clone(),
@@ -42,7 +41,7 @@ pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
         complaint: None,
     };
     if !reloader.files().is_empty() {
-        context.hub.health().set_source(SOURCE, true);
+        hub.health().set_source(SOURCE, true);
         std::thread::Builder::new().name("reload".into()).spawn(|| reloader.run())?;
     }
     // There is nothing to flush, so the thread just ends with the process.

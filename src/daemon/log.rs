@@ -1,15 +1,14 @@
 //! The daemon's log: one line per window, and one per event that an operator would want to know.
 
 use std::io::IsTerminal;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use tracing::{debug, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::Observer;
 use super::stderr::Stderr;
+use crate::hub::{Observer, Throttle};
 use crate::ledger::{Event, RunInfo, Unavailable, Window};
 use crate::text::{Printable, grouped, percent};
 
@@ -21,44 +20,21 @@ pub fn init(level: tracing::Level) {
     _ = tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(ours).try_init();
 }
 
-/// Lets a burst of lines through, and then one a second.
 #[derive(Default)]
-pub struct Throttle {
-    /// When the lines admitted so far will have been paid for.
-    paid_until: Mutex<Option<Instant>>,
-}
-
-impl Throttle {
-    const PER_LINE: Duration = Duration::from_secs(1);
-    const BURST: u32 = 10;
-
-    pub fn admits(&self) -> bool {
-        let now = Instant::now();
-        let mut paid_until = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
-        let start = paid_until.map_or(now, |paid| paid.max(now));
-        let admitted = start < now + Self::PER_LINE * Self::BURST;
-        if admitted {
-            *paid_until = Some(start + Self::PER_LINE);
-        }
-        admitted
-    }
-}
-
-#[derive(Default)]
-pub struct Narrator {
+pub struct EventLogger {
     /// The ranks of a run arrive together and say much the same, which is logged once.
     introduced: Option<(Arc<str>, Vec<Unavailable>)>,
     rank_notices: Throttle,
 }
 
-impl Observer for Narrator {
+impl Observer for EventLogger {
     fn event(&mut self, event: &Event) {
         match event {
-            Event::Joined { run, rank, info, gaps } => {
+            Event::Joined { run, rank, info, reasons } => {
                 debug!("{}: rank {rank} joined", Printable(run));
-                let introduction = Some((run.clone(), gaps.clone()));
+                let introduction = Some((run.clone(), reasons.clone()));
                 if self.introduced != introduction {
-                    introduce(run, info, gaps);
+                    introduce(run, info, reasons);
                     self.introduced = introduction;
                 }
             }
@@ -86,7 +62,7 @@ impl Observer for Narrator {
     }
 }
 
-fn introduce(run: &str, info: &RunInfo, gaps: &[Unavailable]) {
+fn introduce(run: &str, info: &RunInfo, reasons: &[Unavailable]) {
     let run = Printable(run);
     let mut facts = vec![format!("world size {}", info.world_size)];
     facts.extend(Some(info.model_type.clone()).filter(|model_type| !model_type.is_empty()));
@@ -94,8 +70,8 @@ fn introduce(run: &str, info: &RunInfo, gaps: &[Unavailable]) {
     facts.extend(info.peak_flops_per_device.map(|peak| format!("{} peak {} TFLOP/s", info.precision, tera(peak))));
     facts.extend(info.simulated.then(|| "simulated".into()));
     info!("{run}: started: {}", Printable(&facts.join(", ")));
-    for gap in gaps {
-        warn!("{run}: no MFU: {}", Printable(&gap.detail));
+    for why in reasons {
+        warn!("{run}: no MFU: {}", Printable(&why.detail));
     }
     if !info.config_defaults.is_empty() {
         info!("{run}: assumed of the model: {}", Printable(&info.config_defaults.join("; ")));
@@ -113,7 +89,7 @@ fn describe(window: &Window) -> String {
         Some(mfu) if window.mfu_exceeds_ofu == Some(true) => format!("MFU {} (suspect: above OFU)", percent(mfu)),
         Some(mfu) => format!("MFU {}", percent(mfu)),
         None => {
-            let reasons: Vec<&str> = window.mfu_unavailable.iter().map(|gap| gap.reason.into()).collect();
+            let reasons: Vec<&str> = window.mfu_unavailable.iter().map(|why| why.reason.into()).collect();
             format!("no MFU ({})", reasons.join(", "))
         }
     });

@@ -1,12 +1,9 @@
 //! Wires the parts together, and takes them down in order.
 
 mod allocator;
-mod fault;
-mod health;
-mod hub;
+pub mod client;
 pub mod log;
 mod samplers;
-mod service;
 mod stderr;
 #[cfg(test)]
 mod tests;
@@ -16,17 +13,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use health::Health;
-pub use hub::{Hub, Observer, Status};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use service::{Context, Service};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, reload};
+use crate::hub::{Hub, Service, service};
 use crate::ledger::Input;
 use crate::protocol::limits;
-use crate::{ingest, launch, web};
+use crate::{export, journal, logs, socket, web};
 
 const TICK: Duration = Duration::from_millis(500);
 /// Together well under the five seconds in which the daemon promises to end.
@@ -40,7 +35,7 @@ pub struct Daemon {
     pub socket: PathBuf,
     pub address: SocketAddr,
     drain: Duration,
-    ingest: ingest::Server,
+    ingest: socket::Server,
     web: web::Server,
     ticker: JoinHandle<()>,
     sources: Vec<Service>,
@@ -63,21 +58,31 @@ impl Daemon {
         survive_file_size_limits();
         let connections = make_room_for_connections();
         let hub = Hub::default();
-        hub.fault().watch_this_thread();
+        hub.panics().watch_this_thread();
         let settings = Input::Settings(Box::new(config.ledger_settings()?));
         // Before the socket, whose presence tells a trainer that the client is in place.
-        launch::start(&options.launch)?;
-        let socket = ingest::Socket::bind(options.socket.as_deref(), options.socket_mode).await?;
+        options.install_client.as_deref().map_or(Ok(()), client::install)?;
+        let socket = socket::Socket::bind(options.socket.as_deref(), options.socket_mode).await?;
         let listener = web::bind(options.listen).await?;
         let (path, address) = (socket.path().to_owned(), listener.local_addr()?);
 
-        let context = Context { config, flags, hub: &hub };
-        hub.observe(log::Narrator::default());
-        let sinks = service::start(service::SINKS, &context)?;
+        hub.observe(log::EventLogger::default());
+        // Sinks start first and stop last, so that they see every input. One that the settings do not ask for is `None`.
+        let sinks = [
+            journal::start(&options.journal, &hub)?,
+            export::otlp::start(options.listen.port(), &hub)?,
+            export::wandb::start(&options.wandb, &hub)?,
+        ];
+        let sinks = sinks.into_iter().flatten().collect();
         let web = web::Server::start(listener, &hub);
         hub.submit(&settings)?;
-        let sources = service::start(service::SOURCES, &context)?;
-        let ingest = ingest::Server::start(socket, hub.clone(), connections);
+        let sources = [
+            reload::start(flags, config, &hub)?,
+            samplers::start(&options.hardware, &config.peaks, &hub)?,
+            logs::start(&options.logs, &hub)?,
+        ];
+        let sources = sources.into_iter().flatten().collect();
+        let ingest = socket::Server::start(socket, hub.clone(), connections);
         let ticker = tokio::spawn(tick(hub.clone()));
         tracing::info!("ranks report to {}; metrics are at http://{address}/metrics", path.display());
         Ok(Daemon { hub, socket: path, address, drain: options.drain, ingest, web, ticker, sources, sinks })
@@ -87,14 +92,14 @@ impl Daemon {
     pub async fn until<T>(&self, end: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             outcome = end => Some(outcome),
-            () = self.hub.fault().happened() => None,
+            () = self.hub.panics().happened() => None,
         }
     }
 
     /// Waits for a last scrape if asked to, reads all that ranks have sent, and flushes the sinks. An error says why
     /// the daemon could not go on.
     pub async fn stop(self, job: Job) -> anyhow::Result<()> {
-        if !self.drain.is_zero() && self.hub.fault().check().is_ok() {
+        if !self.drain.is_zero() && self.hub.panics().check().is_ok() {
             tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
             _ = tokio::time::timeout(self.drain, self.web.next_scrape()).await;
         }
@@ -106,7 +111,7 @@ impl Daemon {
         self.ingest.stop().await;
         self.ticker.abort();
         service::stop(self.sinks, SINKS_STOP_WITHIN).await;
-        self.hub.fault().check()
+        self.hub.panics().check()
     }
 }
 
@@ -140,10 +145,6 @@ pub fn exit(code: i32) -> ! {
     _ = std::io::stdout().flush();
     // SAFETY: `_exit` takes no pointers and never returns.
     unsafe { libc::_exit(code) }
-}
-
-pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 async fn tick(hub: Hub) {

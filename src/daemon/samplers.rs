@@ -1,23 +1,23 @@
 //! Runs the hardware's samplers, and feeds their readings to the ledger.
 
-use super::{Context, Service};
-use crate::hardware::{Reading, Samplers};
+use crate::hardware::{Options, Reading, Samplers};
+use crate::hub::{Hub, Service};
 use crate::ledger::{DeviceSample, Input};
-use crate::peak::PeakTable;
+use crate::peak::{CustomDevice, PeakTable};
 
-pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
-    if context.config.options.hardware.simulated {
+pub fn start(options: &Options, peaks: &[CustomDevice], hub: &Hub) -> anyhow::Result<Option<Service>> {
+    if options.simulated {
         return Ok(None);
     }
-    let peaks = PeakTable::with_custom(&context.config.peaks)?;
-    let hub = context.hub.clone();
+    let peaks = PeakTable::with_custom(peaks)?;
+    let receiver = hub.clone();
     let feed_ledger = move |readings: &[Reading]| {
         let samples: Vec<_> = readings.iter().filter(|reading| reading.up).map(DeviceSample::from).collect();
         if !samples.is_empty() {
-            _ = hub.submit(&Input::Devices(samples));
+            _ = receiver.submit(&Input::Devices(samples));
         }
     };
-    let samplers = Samplers::start(&context.config.options.hardware, &peaks, context.hub.board(), feed_ledger)?;
+    let samplers = Samplers::start(options, &peaks, hub.board(), feed_ledger)?;
     Ok(Some(Service::new(move |_| drop(samplers))))
 }
 

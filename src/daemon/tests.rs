@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use super::{Daemon, Job, Observer, block_on};
+use super::{Daemon, Job, block_on};
 use crate::config::Flags;
+use crate::hub::Observer;
 use crate::ledger::{Event, Input};
 use crate::protocol::{Hello, Message};
 

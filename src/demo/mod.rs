@@ -11,7 +11,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
-use crate::daemon::{Daemon, Hub};
+use crate::daemon::Daemon;
+use crate::hub::Hub;
 use crate::ledger::{DeviceSample, Input};
 use crate::protocol::{Device, Hello, Message};
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use reqwest::Url;
 use tokio::runtime::Handle;
 
-use crate::daemon::Health;
+use crate::hub::Health;
 
 /// An empty variable counts as unset. Space around a value is dropped: a Secret made with `echo` ends in a newline.
 pub fn variable(name: &str) -> Option<String> {

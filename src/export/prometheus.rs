@@ -6,7 +6,7 @@ use prometheus::proto::{self, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
 
 use super::catalog::{self, Kind, Metric};
-use crate::daemon::Status;
+use crate::hub::Status;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// The encoder wants its own copy of every label, so it is given no more series than these at once.

@@ -10,7 +10,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use super::record::{Header, VERSION};
-use crate::model_source::decode;
+use crate::text::decode;
 use crate::text::{Printable, shortened};
 
 const HEADER_BYTES: u64 = 4096;

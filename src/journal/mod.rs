@@ -18,12 +18,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 pub use folder::{Segment, first_line, is_header};
-pub use player::{Audience, Origin, Player};
+pub use player::{Origin, Player, ReplayObserver};
 use recorder::SharedRecorder;
 pub use replay::{Overrides, Replay};
 use writer::Writer;
 
-use crate::daemon::{Context, Service};
+use crate::hub::{Hub, Service};
 
 /// Start-up waits this long for baselines. Later ones still arrive.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(1);
@@ -45,11 +45,11 @@ pub struct Options {
     pub journal_size: u64,
 }
 
-pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
-    let Options { journal: Some(folder), journal_size } = context.config.options.journal.clone() else {
+pub fn start(options: &Options, hub: &Hub) -> anyhow::Result<Option<Service>> {
+    let Options { journal: Some(folder), journal_size } = options.clone() else {
         return Ok(None);
     };
-    let hub = context.hub.clone();
+    let hub = hub.clone();
     let segment_bytes = (journal_size / SEGMENTS_IN_A_FOLDER).min(LARGEST_SEGMENT_BYTES);
     let recorder = SharedRecorder::new(segment_bytes as usize);
     hub.health().add_sink(writer::SINK);

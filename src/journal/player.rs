@@ -20,7 +20,7 @@ pub struct Origin {
 }
 
 /// Follows a replay, which is one ledger after another.
-pub trait Audience {
+pub trait ReplayObserver {
     /// A hello is about to be handled.
     fn hello(&mut self, _ledger: &Ledger, _now: f64, _hello: &Hello) {}
     fn event(&mut self, _ledger: &Ledger, _now: f64, _event: Event) {}
@@ -28,13 +28,13 @@ pub trait Audience {
     fn end(&mut self, _ledger: &Ledger, _now: f64, _origin: Option<&Origin>) {}
 }
 
-impl Audience for () {}
+impl ReplayObserver for () {}
 
 #[derive(Default)]
 pub struct Player {
     ledger: Ledger,
     now: f64,
-    seated: BTreeSet<ConnectionId>,
+    connected: BTreeSet<ConnectionId>,
 }
 
 impl Player {
@@ -44,43 +44,43 @@ impl Player {
         player
     }
 
-    pub fn play(&mut self, time: f64, input: &Input, audience: &mut impl Audience) -> Result<(), Rejection> {
+    pub fn play(&mut self, time: f64, input: &Input, observer: &mut impl ReplayObserver) -> Result<(), Rejection> {
         self.now = self.now.max(time);
         if let Input::Message { message: Message::Hello(hello), .. } = input {
-            audience.hello(&self.ledger, self.now, hello);
+            observer.hello(&self.ledger, self.now, hello);
         }
         let verdict = self.ledger.handle(self.now, input);
         match *input {
             Input::Message { connection, message: Message::Hello(_) } if verdict.is_ok() => {
-                self.seated.insert(connection);
+                self.connected.insert(connection);
             }
             Input::Message { connection, message: Message::Bye } | Input::Disconnect { connection } => {
-                self.seated.remove(&connection);
+                self.connected.remove(&connection);
             }
             _ => {}
         }
-        self.deliver_events(audience);
+        self.deliver_events(observer);
         verdict
     }
 
     /// Whether these connections, and no others, speak for ranks.
-    pub(super) fn seats_exactly(&self, connections: impl Iterator<Item = ConnectionId>) -> bool {
-        self.seated == connections.collect()
+    pub(super) fn has_exactly(&self, connections: impl Iterator<Item = ConnectionId>) -> bool {
+        self.connected == connections.collect()
     }
 
-    pub fn finish(mut self, origin: Option<&Origin>, audience: &mut impl Audience) -> Detectors {
+    pub fn finish(mut self, origin: Option<&Origin>, observer: &mut impl ReplayObserver) -> Detectors {
         self.ledger.tick(self.now + AFTERMATH_SECONDS);
-        self.deliver_events(audience);
-        audience.end(&self.ledger, self.now, origin);
+        self.deliver_events(observer);
+        observer.end(&self.ledger, self.now, origin);
         self.ledger.into_detectors().collect()
     }
 
-    fn deliver_events(&mut self, audience: &mut impl Audience) {
+    fn deliver_events(&mut self, observer: &mut impl ReplayObserver) {
         while let Some(event) = self.ledger.poll_event() {
             if let Event::Dismissed { connection, .. } = &event {
-                self.seated.remove(connection);
+                self.connected.remove(connection);
             }
-            audience.event(&self.ledger, self.now, event);
+            observer.event(&self.ledger, self.now, event);
         }
     }
 }

@@ -33,7 +33,7 @@ pub enum Record<'a> {
     Hello {
         time: f64,
         #[serde(flatten)]
-        seat: Box<Seat>,
+        rank: Box<ConnectedRank>,
     },
     #[serde(skip_serializing)]
     Step(Step<'a>),
@@ -88,12 +88,12 @@ pub struct State {
     pub time: f64,
     pub settings: Settings,
     pub devices: Vec<Device>,
-    pub ranks: Vec<Seat>,
+    pub ranks: Vec<ConnectedRank>,
 }
 
 /// A connection that speaks for a rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct ConnectedRank {
     pub connection: ConnectionId,
     /// The `id` of the record that holds the rest of the hello.
     #[serde(skip_serializing_if = "Option::is_none")]

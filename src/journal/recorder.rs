@@ -7,8 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::configs::{self, Configs, Stored};
-use super::record::{Device, Record, Seat, Settings, State, Step};
-use crate::daemon::Observer;
+use super::record::{ConnectedRank, Device, Record, Settings, State, Step};
+use crate::hub::Observer;
 use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input};
 use crate::protocol::{Counts, Hello, Message, Report};
 
@@ -62,7 +62,7 @@ pub struct Recorder {
     devices: Vec<Device>,
     /// A device appeared while no rank was connected.
     devices_are_news: bool,
-    seats: BTreeMap<ConnectionId, (Seat, Option<Arc<Stored>>)>,
+    ranks: BTreeMap<ConnectionId, (ConnectedRank, Option<Arc<Stored>>)>,
     configs: Configs,
 }
 
@@ -81,18 +81,18 @@ impl Recorder {
         match *input {
             Input::Message { connection, message: Message::Step(ref report) } => {
                 self.append(&Record::Step(Step { time, connection, report: Cow::Borrowed(report) }));
-                if let Some((seat, _)) = self.seats.get_mut(&connection) {
-                    advance(seat.report.get_or_insert_default(), report);
+                if let Some((rank, _)) = self.ranks.get_mut(&connection) {
+                    advance(rank.report.get_or_insert_default(), report);
                 }
             }
             Input::Message { connection, message: Message::Hello(ref hello) } => self.hello(connection, hello),
             Input::Message { connection, message: Message::Bye } => {
                 self.append(&Record::Bye { time, connection });
-                self.seats.remove(&connection);
+                self.ranks.remove(&connection);
             }
             Input::Disconnect { connection } => {
                 self.append(&Record::Disconnect { time, connection });
-                self.seats.remove(&connection);
+                self.ranks.remove(&connection);
             }
             Input::Devices(ref samples) => self.sample(samples),
             Input::Settings(ref settings) => {
@@ -136,14 +136,14 @@ impl Recorder {
         {
             self.write(|lines| lines.extend_from_slice(&config.line));
         }
-        let seat = Seat { connection, config: config.as_ref().map(|config| config.id), hello, report: None };
-        self.append(&Record::Hello { time: self.now, seat: Box::new(seat.clone()) });
-        self.seats.insert(connection, (seat, config));
+        let rank = ConnectedRank { connection, config: config.as_ref().map(|config| config.id), hello, report: None };
+        self.append(&Record::Hello { time: self.now, rank: Box::new(rank.clone()) });
+        self.ranks.insert(connection, (rank, config));
     }
 
     /// Readings of an idle node enter no figure, and would push the runs out of the journal.
     fn sample(&mut self, samples: &[DeviceSample]) {
-        let idle = self.seats.is_empty();
+        let idle = self.ranks.is_empty();
         for device in samples.iter().map(Device::named_by) {
             match self.devices.iter().position(|known| known.is(&device)) {
                 Some(at) if self.devices[at] != device => self.devices[at] = device,
@@ -159,13 +159,13 @@ impl Recorder {
 
     fn begin_segment(&mut self) {
         self.configs_in_segment.clear();
-        let in_use = self.seats.values().filter_map(|(_, config)| config.clone());
+        let in_use = self.ranks.values().filter_map(|(_, config)| config.clone());
         let configs: Vec<_> = in_use.filter(|config| self.configs_in_segment.insert(config.id)).collect();
         let state = State {
             time: self.now,
             settings: self.settings.clone().unwrap_or_else(|| Settings::from(&ledger::Settings::default())),
             devices: self.devices.clone(),
-            ranks: self.seats.values().map(|(seat, _)| seat.clone()).collect(),
+            ranks: self.ranks.values().map(|(rank, _)| rank.clone()).collect(),
         };
         let mut line = Vec::new();
         Record::State(state).write_line(&mut line);
@@ -263,7 +263,7 @@ impl Observer for SharedRecorder {
 
     fn event(&mut self, event: &Event) {
         if let Event::Dismissed { connection, .. } = event {
-            self.lock().seats.remove(connection);
+            self.lock().ranks.remove(connection);
         }
     }
 }

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::folder::{self, Segment};
 use super::replay::{Overrides, Replay};
-use crate::daemon::Hub;
+use crate::hub::Hub;
 
 /// Some hours of a busy node, which take a second or two to replay.
 const REPLAYED_BYTES: u64 = 64_000_000;
@@ -20,8 +20,8 @@ pub fn start(folder: &Path, host: &str, hub: Hub, done: Sender<()>) -> Option<St
     Segment::sort(&mut segments);
     let (history, last) = (history(segments, &recording), recording.clone());
     let recover = move || {
-        let mut audience = ();
-        let mut replay = Replay::new(Overrides::default(), &mut audience);
+        let mut observer = ();
+        let mut replay = Replay::new(Overrides::default(), &mut observer);
         if let Err(error) = replay.read_segments(history) {
             warn!("cannot recover baselines from the journal: {error:#}");
         }

@@ -9,8 +9,8 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::folder::{Segment, parse_header};
-use super::player::{Audience, Detectors, Origin, Player};
-use super::record::{Config, Device, Header, Record, Seat, State};
+use super::player::{Detectors, Origin, Player, ReplayObserver};
+use super::record::{Config, ConnectedRank, Device, Header, Record, State};
 use crate::ledger::{ConnectionId, Input, Settings};
 use crate::protocol::{Message, Report, limits};
 use crate::text::{Printable, grouped, shortened};
@@ -46,7 +46,7 @@ impl Overrides {
 
 pub struct Replay<'a, A> {
     overrides: Overrides,
-    audience: &'a mut A,
+    observer: &'a mut A,
     /// That of the segment being read.
     header: Option<Header>,
     configs: HashMap<u64, Config>,
@@ -54,14 +54,14 @@ pub struct Replay<'a, A> {
     after_gap: bool,
     playing: Option<(Player, Origin)>,
     /// What each recording leaves to the one that follows it: its lineage and its detectors.
-    estates: HashMap<String, (String, Detectors)>,
+    handovers: HashMap<String, (String, Detectors)>,
     warnings: Vec<String>,
 }
 
-impl<'a, A: Audience> Replay<'a, A> {
-    pub fn new(overrides: Overrides, audience: &'a mut A) -> Self {
-        let (configs, estates, warnings) = Default::default();
-        Replay { overrides, audience, header: None, configs, after_gap: false, playing: None, estates, warnings }
+impl<'a, A: ReplayObserver> Replay<'a, A> {
+    pub fn new(overrides: Overrides, observer: &'a mut A) -> Self {
+        let (configs, handovers, warnings) = Default::default();
+        Replay { overrides, observer, header: None, configs, after_gap: false, playing: None, handovers, warnings }
     }
 
     pub fn read_segments(&mut self, mut segments: Vec<Segment>) -> anyhow::Result<()> {
@@ -108,7 +108,7 @@ impl<'a, A: Audience> Replay<'a, A> {
 
     pub(super) fn into_detectors(mut self, recording: &str) -> Detectors {
         self.end_ledger();
-        self.estates.remove(recording).unwrap_or_default().1
+        self.handovers.remove(recording).unwrap_or_default().1
     }
 
     /// The outer error ends the replay; the inner one is why this line was skipped.
@@ -132,7 +132,7 @@ impl<'a, A: Audience> Replay<'a, A> {
     fn take_record(&mut self, record: Record) -> Result<(), String> {
         match record {
             Record::Step(step) => self.report(step.time, step.connection, step.report.into_owned()),
-            Record::Hello { time, seat } => self.hello(time, &seat),
+            Record::Hello { time, rank } => self.hello(time, &rank),
             Record::Bye { time, connection } => self.play(time, &Input::Message { connection, message: Message::Bye }),
             Record::Disconnect { time, connection } => self.play(time, &Input::Disconnect { connection }),
             Record::Devices { time, devices } => self.devices(time, devices),
@@ -161,9 +161,9 @@ impl<'a, A: Audience> Replay<'a, A> {
 
     /// A state repeats what the segments before it said, so it is played only as far as those were not.
     fn state(&mut self, state: State) -> Result<(), String> {
-        let connections = state.ranks.iter().map(|seat| seat.connection);
+        let connections = state.ranks.iter().map(|rank| rank.connection);
         // While the same ranks stay connected, their totals bridge any gap. Otherwise nobody knows what it held.
-        let goes_on = self.playing.as_ref().is_some_and(|(player, _)| player.seats_exactly(connections));
+        let goes_on = self.playing.as_ref().is_some_and(|(player, _)| player.has_exactly(connections));
         let after_gap = std::mem::take(&mut self.after_gap);
         if !goes_on {
             self.begin_ledger();
@@ -176,24 +176,24 @@ impl<'a, A: Audience> Replay<'a, A> {
         let State { time, settings, devices, ranks } = state;
         let mut outcome = self.settings(time, settings.into()).and(self.devices(time, devices));
         if !goes_on {
-            outcome = ranks.iter().map(|seat| self.hello(time, seat)).fold(outcome, Result::and);
+            outcome = ranks.iter().map(|rank| self.hello(time, rank)).fold(outcome, Result::and);
         }
-        let totals = ranks.into_iter().filter_map(|seat| Some((seat.connection, seat.report?)));
+        let totals = ranks.into_iter().filter_map(|rank| Some((rank.connection, rank.report?)));
         totals.map(|(connection, report)| self.report(time, connection, report)).fold(outcome, Result::and)
     }
 
     fn begin_ledger(&mut self) {
         self.end_ledger();
         let Some(Header { recording, follows, host, .. }) = &self.header else { return };
-        let estate = self.estates.remove(recording).or_else(|| self.estates.remove(follows.as_ref()?));
-        let (lineage, detectors) = estate.unwrap_or_else(|| (recording.clone(), Vec::new()));
+        let handover = self.handovers.remove(recording).or_else(|| self.handovers.remove(follows.as_ref()?));
+        let (lineage, detectors) = handover.unwrap_or_else(|| (recording.clone(), Vec::new()));
         self.playing = Some((Player::knowing(detectors), Origin { host: host.clone(), lineage }));
     }
 
     fn end_ledger(&mut self) {
         if let Some(((player, origin), header)) = self.playing.take().zip(self.header.as_ref()) {
-            let detectors = player.finish(Some(&origin), self.audience);
-            self.estates.insert(header.recording.clone(), (origin.lineage, detectors));
+            let detectors = player.finish(Some(&origin), self.observer);
+            self.handovers.insert(header.recording.clone(), (origin.lineage, detectors));
         }
     }
 
@@ -207,9 +207,9 @@ impl<'a, A: Audience> Replay<'a, A> {
         self.play(time, &Input::Devices(devices.into_iter().map(Into::into).collect()))
     }
 
-    fn hello(&mut self, time: f64, seat: &Seat) -> Result<(), String> {
-        let mut hello = Box::new(seat.hello.clone());
-        match seat.config.map(|id| self.configs.get(&id).cloned()) {
+    fn hello(&mut self, time: f64, rank: &ConnectedRank) -> Result<(), String> {
+        let mut hello = Box::new(rank.hello.clone());
+        match rank.config.map(|id| self.configs.get(&id).cloned()) {
             Some(Some(Config { model, lora, parts, .. })) => {
                 (hello.model, hello.lora, hello.parts) = (model, lora, parts)
             }
@@ -217,7 +217,7 @@ impl<'a, A: Audience> Replay<'a, A> {
             None => {}
         }
         hello.check().map_err(|rejection| rejection.message)?;
-        self.play(time, &Input::Message { connection: seat.connection, message: Message::Hello(hello) })
+        self.play(time, &Input::Message { connection: rank.connection, message: Message::Hello(hello) })
     }
 
     fn report(&mut self, time: f64, connection: ConnectionId, report: Report) -> Result<(), String> {
@@ -228,7 +228,7 @@ impl<'a, A: Audience> Replay<'a, A> {
     fn play(&mut self, time: f64, input: &Input) -> Result<(), String> {
         check("time", Some(time), TIMES)?;
         let (player, _) = self.playing.as_mut().ok_or("the segment's `state` is missing")?;
-        player.play(time, input, self.audience).map_err(|rejection| rejection.message)
+        player.play(time, input, self.observer).map_err(|rejection| rejection.message)
     }
 
     fn warn(&mut self, warning: String) {

@@ -5,12 +5,12 @@ use serde_json::json;
 use super::configs::{Configs, without_secrets};
 use super::record::{Header, Record, Step, VERSION};
 use super::recorder::{Piece, Recorder};
-use super::{Audience, Origin, Overrides, Replay, parse_size};
+use super::{Origin, Overrides, Replay, ReplayObserver, parse_size};
 use crate::ledger::{Input, Ledger, RunView};
 use crate::protocol::{self, Counts, Hello, HiddenPauses, Report};
 
 /// The run `r` as each ledger of a replay left it.
-impl Audience for Vec<RunView> {
+impl ReplayObserver for Vec<RunView> {
     fn end(&mut self, ledger: &Ledger, now: f64, _: Option<&Origin>) {
         self.extend(ledger.run(now, "r"));
     }

@@ -14,7 +14,7 @@ use super::configs::Stored;
 use super::folder;
 use super::record::{Header, Record, VERSION};
 use super::recorder::{Piece, SharedRecorder};
-use crate::daemon::Hub;
+use crate::hub::Hub;
 
 pub const SINK: &str = "journal";
 /// What a daemon that is killed can lose.
@@ -38,7 +38,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(folder: PathBuf, folder_bytes: u64, segment_bytes: u64, hub: Hub) -> Writer {
-        let host = crate::daemon::host_name();
+        let host = crate::hub::host_name();
         let recording = recording_name(&host);
         let mfud = env!("CARGO_PKG_VERSION").into();
         let header = Header { v: VERSION, time: 0.0, recording, segment: 0, host, mfud, follows: None, gap: false };

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::say;
-use super::witness::Witness;
+use super::signal_probe::Witness;
 use crate::daemon;
 use crate::text::Printable;
 

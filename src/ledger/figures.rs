@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::tally::{Rated, Tally, ratio};
+use super::tally::{Tally, WithPeak, ratio};
 use super::unavailable::NoGoodput;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,7 +40,7 @@ pub struct Breakdown {
 
 impl Figures {
     pub fn of(tally: &Tally) -> Figures {
-        let Rated { flops, capacity, bf16_capacity, .. } = &tally.rated;
+        let WithPeak { flops, capacity, bf16_capacity, .. } = &tally.with_peak;
         let shows_pauses = tally.hidden_pauses.is_none();
         Figures {
             mfu: tally.mfu(),
@@ -52,7 +52,7 @@ impl Figures {
             step_seconds: tally.step_seconds.value(),
             goodput: ratio(tally.seconds.train, tally.seconds.sum()).filter(|_| shows_pauses),
             goodput_unavailable: tally.hidden_pauses.map(NoGoodput),
-            breakdown: Breakdown::of(&tally.rated).filter(|_| shows_pauses),
+            breakdown: Breakdown::of(&tally.with_peak).filter(|_| shows_pauses),
         }
     }
 
@@ -63,8 +63,8 @@ impl Figures {
 }
 
 impl Breakdown {
-    fn of(rated: &Rated) -> Option<Breakdown> {
-        let Rated { flops, capacity, .. } = rated;
+    fn of(with_peak: &WithPeak) -> Option<Breakdown> {
+        let WithPeak { flops, capacity, .. } = with_peak;
         ratio(flops.model, capacity.train)?;
         let whole = capacity.sum();
         // Each loss is an upper bound (a device may work while its host waits), so it gets only what is still unexplained.
@@ -78,8 +78,8 @@ impl Breakdown {
             model: flops.model / whole,
             padding: take(flops.padding),
             recomputation: take(flops.recomputed.unwrap_or(0.0)),
-            data_wait: take(rated.data_wait),
-            throttling: take(rated.throttling),
+            data_wait: take(with_peak.data_wait),
+            throttling: take(with_peak.throttling),
             warmup: capacity.warmup / whole,
             restart: capacity.restart / whole,
             pauses: capacity.pauses.iter().map(|(name, amount)| (name.clone(), amount / whole)).collect(),

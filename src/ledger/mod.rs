@@ -3,16 +3,16 @@
 //! The ledger is pure: inputs go in with the time of their arrival, and events and views come out. The same inputs
 //! give the same windows, live or replayed. Its time is in seconds on a clock that never jumps.
 
-mod counters;
 mod devices;
 mod figures;
+mod hardware;
+mod interval;
 mod node;
 mod pricing;
 mod rank;
 mod regression;
-mod rhythm;
 mod run;
-mod span;
+mod stall_timer;
 mod statistics;
 mod tally;
 mod terms;
@@ -25,9 +25,9 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use counters::{HardwareFigures, HardwareTally};
 pub use devices::DeviceSample;
 pub use figures::{Breakdown, Figures};
+pub use hardware::{HardwareFigures, HardwareTally};
 use node::Node;
 pub use node::Settings;
 pub use rank::RankState;
@@ -59,12 +59,12 @@ pub enum Input {
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// A hello was accepted. `gaps` says what is already known to keep the rank out of MFU.
+    /// A hello was accepted. `reasons` says what is already known to keep the rank out of MFU.
     Joined {
         run: Arc<str>,
         rank: u32,
         info: Box<RunInfo>,
-        gaps: Vec<Unavailable>,
+        reasons: Vec<Unavailable>,
     },
     /// A window closed. `listeners` are the connections that asked for replies.
     Window {
@@ -102,7 +102,7 @@ pub enum Event {
 pub struct Ledger {
     node: Node,
     runs: BTreeMap<Arc<str>, Run>,
-    seats: BTreeMap<ConnectionId, (Arc<str>, u32)>,
+    connections: BTreeMap<ConnectionId, (Arc<str>, u32)>,
     events: Events,
     /// No window is due before this time.
     next_deadline: Option<f64>,
@@ -115,7 +115,7 @@ impl Ledger {
         match input {
             Input::Message { connection, message: Message::Hello(hello) } => self.hello(now, *connection, hello)?,
             Input::Message { connection, message: Message::Step(report) } => {
-                let (name, rank) = self.seats.get(connection).ok_or_else(|| needs_hello("step"))?;
+                let (name, rank) = self.connections.get(connection).ok_or_else(|| needs_hello("step"))?;
                 if let Some(run) = self.runs.get_mut(name) {
                     run.report(now, *rank, report)?;
                     run.close_due_windows(now, &self.node, &mut self.events);
@@ -148,7 +148,7 @@ impl Ledger {
             for (&number, rank) in &mut run.ranks {
                 let stalled = rank.state(now, self.node.settings.stall_after) == RankState::Stalled;
                 if stalled && !rank.attempt.stall_was_announced {
-                    let silent_seconds = now - rank.attempt.rhythm.heard;
+                    let silent_seconds = now - rank.attempt.stall_timer.heard;
                     self.events.push_back(Event::Stalled { run: run.name.clone(), rank: number, silent_seconds });
                 }
                 rank.attempt.stall_was_announced = stalled;
@@ -166,8 +166,8 @@ impl Ledger {
     }
 
     /// Whether a connection speaks for a rank.
-    pub fn is_seated(&self, connection: ConnectionId) -> bool {
-        self.seats.contains_key(&connection)
+    pub fn has_rank(&self, connection: ConnectionId) -> bool {
+        self.connections.contains_key(&connection)
     }
 
     /// The runs that are live or still linger, by name.
@@ -208,22 +208,22 @@ impl Ledger {
         self.admit(connection, hello)?;
         let run = self.runs.entry(hello.run.as_str().into()).or_insert_with_key(|name| Run::new(name.clone()));
         for (connection, notice) in run.join(now, connection, hello, &self.node, &mut self.events) {
-            self.seats.remove(&connection);
+            self.connections.remove(&connection);
             self.events.push_back(Event::Dismissed { connection, notice });
         }
-        self.seats.insert(connection, (run.name.clone(), hello.rank));
+        self.connections.insert(connection, (run.name.clone(), hello.rank));
         self.events.extend(run.ranks.get(&hello.rank).map(|rank| Event::Joined {
             run: run.name.clone(),
             rank: hello.rank,
             info: Box::new(RunInfo::of(rank, hello.world_size)),
-            gaps: rank.gaps(),
+            reasons: rank.reasons(),
         }));
         run.close_due_windows(now, &self.node, &mut self.events);
         Ok(())
     }
 
     fn admit(&self, connection: ConnectionId, hello: &Hello) -> Result<(), Rejection> {
-        if self.is_seated(connection) {
+        if self.has_rank(connection) {
             return Err(Fault::OutOfOrder.because("`type` is hello, and this connection has already said hello"));
         }
         let run = self.runs.get(hello.run.as_str());
@@ -246,7 +246,7 @@ impl Ledger {
 
     /// `None` if the connection had no rank.
     fn leave(&mut self, now: f64, connection: ConnectionId, state: RankState) -> Option<()> {
-        let (name, rank) = self.seats.remove(&connection)?;
+        let (name, rank) = self.connections.remove(&connection)?;
         let run = self.runs.get_mut(&name)?;
         if state == RankState::Lost {
             self.events.push_back(Event::Lost { run: name.clone(), rank });

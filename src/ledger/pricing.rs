@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Node;
-use super::span::{Batch, Span};
+use super::interval::{Batch, Interval};
 use super::terms::{Lots, OwnTerms, SpareTerms};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use crate::model::{Allowance, Cost, Load, Model, ModelError, Recompute};
@@ -59,7 +59,7 @@ pub struct Caveats {
     pub config_defaults: Vec<String>,
 }
 
-/// The FLOPs of a span. What a declared cost does not tell is `None`.
+/// The FLOPs of an interval. What a declared cost does not tell is `None`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Flops {
     pub model: f64,
@@ -104,7 +104,7 @@ impl Pricing {
                 price.rate = Err(Reason::NoModel.because("it needs `model` or `flops_per_token`"));
             }
             price.seq_len = price.seq_len.or(hello.seq_len);
-            price.rate = price.rate.map_err(|gap| gap.reason.because(format!("part `{name}`: {}", gap.detail)));
+            price.rate = price.rate.map_err(|why| why.reason.because(format!("part `{name}`: {}", why.detail)));
             (name.clone(), price)
         });
         let is_open = hello.model.is_none() && hello.flops_per_token.is_none();
@@ -153,25 +153,25 @@ impl Pricing {
         all
     }
 
-    /// Why no span can be priced from its tokens, if that is so.
-    pub fn gap(&self) -> Option<&Unavailable> {
+    /// Why no interval can be priced from its tokens, if that is so.
+    pub fn failure(&self) -> Option<&Unavailable> {
         self.prices().find_map(|price| price.rate.as_ref().err())
     }
 
-    /// The span's sum of squared document lengths, measured or by default.
+    /// The interval's sum of squared document lengths, measured or by default.
     pub fn length_squares(&self, batch: &Batch) -> Option<f64> {
         batch.length_squares.or(self.main.seq_len.map(|length| batch.tokens * length))
     }
 
-    /// This rank's own FLOPs in `span`. Notes in `assumed` the defaults that it had to use.
-    pub fn flops(&self, span: &Span, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
-        assumed.no_padding = span.batch.tokens > 0.0 && span.batch.slots.is_none();
-        if let Some(flops) = span.flops {
-            return Ok(Flops::declared(flops, &span.batch, self.recompute));
+    /// This rank's own FLOPs in `interval`. Notes in `assumed` the defaults that it had to use.
+    pub fn flops(&self, interval: &Interval, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
+        assumed.no_padding = interval.batch.tokens > 0.0 && interval.batch.slots.is_none();
+        if let Some(flops) = interval.flops {
+            return Ok(Flops::declared(flops, &interval.batch, self.recompute));
         }
-        let parts = self.parts.iter().map(|(name, price)| (price, span.parts.get(name).unwrap_or(&span.batch)));
+        let parts = self.parts.iter().map(|(name, price)| (price, interval.parts.get(name).unwrap_or(&interval.batch)));
         let mut sum = Flops::default();
-        for (price, batch) in [(&self.main, &span.batch)].into_iter().chain(parts) {
+        for (price, batch) in [(&self.main, &interval.batch)].into_iter().chain(parts) {
             sum.add(&price.flops(batch, self.recompute, assumed)?, self.share);
         }
         Ok(sum)

@@ -4,11 +4,11 @@ use std::mem;
 
 use serde::Serialize;
 
-use super::counters::{HardwareTally, Meter};
 use super::devices::{DeviceSample, Placement};
+use super::hardware::{HardwareTally, Meter};
+use super::interval::{Interval, Totals};
 use super::pricing::{Flops, Pricing};
-use super::rhythm::Rhythm;
-use super::span::{Span, Totals};
+use super::stall_timer::StallTimer;
 use super::tally::{Fraction, Phases, Tally};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::RankWindow;
@@ -75,12 +75,12 @@ pub struct Counters {
 pub struct Attempt {
     /// `None` until the first report, which is only a baseline.
     totals: Option<Totals>,
-    /// Spans without steps, which wait for the next span that has one.
-    carried: Option<Span>,
+    /// Intervals without steps, which wait for the next interval that has one.
+    carried: Option<Interval>,
     open_window: Tally,
     pub pause: Option<String>,
     pub assumed: Assumptions,
-    pub rhythm: Rhythm,
+    pub stall_timer: StallTimer,
     pub stall_was_announced: bool,
     /// Why the latest steps could not be priced.
     unpriced: Option<Unavailable>,
@@ -98,7 +98,7 @@ impl Rank {
             link: Link::Connected(connection),
             listener: hello.replies.then_some(connection),
             counters: Counters::default(),
-            attempt: Attempt { rhythm: Rhythm::starting_at(now), ..Attempt::default() },
+            attempt: Attempt { stall_timer: StallTimer::starting_at(now), ..Attempt::default() },
         }
     }
 
@@ -112,14 +112,14 @@ impl Rank {
         self.counters = mem::take(&mut earlier.counters);
         if earlier.is_resumed_by(&self.hello) {
             self.attempt = earlier.attempt;
-            self.book_restart(now - self.attempt.rhythm.heard);
-            self.attempt.rhythm.heard = now;
+            self.book_restart(now - self.attempt.stall_timer.heard);
+            self.attempt.stall_timer.heard = now;
             if let Some(totals) = &mut self.attempt.totals {
                 totals.keep_parts(|name| self.pricing.has_part(name));
             }
         } else if earlier.link != Link::Gone(RankState::Retired) {
-            self.attempt.restarting = earlier.attempt.restarting.or(Some(earlier.rated_peak().unwrap_or(0.0)));
-            self.book_restart(now - earlier.attempt.rhythm.heard);
+            self.attempt.restarting = earlier.attempt.restarting.or(Some(earlier.counted_peak().unwrap_or(0.0)));
+            self.book_restart(now - earlier.attempt.stall_timer.heard);
         }
     }
 
@@ -143,17 +143,20 @@ impl Rank {
     pub fn state(&self, now: f64, stall_after: f64) -> RankState {
         match self.link {
             Link::Gone(state) => state,
-            _ if self.attempt.rhythm.is_overdue(now, stall_after, self.is_training()) => RankState::Stalled,
+            _ if self.attempt.stall_timer.is_overdue(now, stall_after, self.is_training()) => RankState::Stalled,
             _ if self.attempt.pause.is_some() => RankState::Paused,
             _ => RankState::Training,
         }
     }
 
     /// What keeps this rank out of MFU.
-    pub fn gaps(&self) -> Vec<Unavailable> {
+    pub fn reasons(&self) -> Vec<Unavailable> {
         let totals = self.attempt.totals.as_ref();
-        let cost =
-            self.pricing.gap().or(self.attempt.unpriced.as_ref()).filter(|_| !totals.is_some_and(Totals::has_flops));
+        let cost = self
+            .pricing
+            .failure()
+            .or(self.attempt.unpriced.as_ref())
+            .filter(|_| !totals.is_some_and(Totals::has_flops));
         let idle = self.step() > Some(self.hello.first_step) && !self.has_work();
         let no_tokens = idle.then(|| Reason::NoTokens.because("steps are reported, but no tokens"));
         [cost.cloned(), no_tokens, self.placement.peak.clone().err()].into_iter().flatten().collect()
@@ -165,7 +168,7 @@ impl Rank {
     }
 
     /// FLOP/s of all this rank's devices, if it takes part in MFU.
-    pub fn rated_peak(&self) -> Option<f64> {
+    pub fn counted_peak(&self) -> Option<f64> {
         let peak = self.placement.peak.as_ref().ok().filter(|_| self.has_work() && self.attempt.unpriced.is_none())?;
         Some(peak.flops * f64::from(self.hello.device.count))
     }
@@ -173,7 +176,7 @@ impl Rank {
     /// Books a report, or changes nothing. Returns the boundary of the window that is to be closed, if there is one.
     pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<u64>, Rejection> {
         self.check(report)?;
-        let span = self.attempt.totals.as_ref().map(|totals| totals.span_to(report)).transpose()?;
+        let interval = self.attempt.totals.as_ref().map(|totals| totals.interval_to(report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
         self.attempt.totals.get_or_insert_default().advance_to(report);
         for name in report.paused.keys().chain(&report.pause) {
@@ -182,17 +185,17 @@ impl Rank {
             }
         }
         let hidden_pauses = report.hidden_pauses;
-        match span {
-            Some(span) => self.book(now, from, span, hidden_pauses),
+        match interval {
+            Some(interval) => self.book(now, from, interval, hidden_pauses),
             None => {
                 self.counters.tally.add(&Tally { hidden_pauses, ..Tally::default() });
-                self.book_restart(now - self.attempt.rhythm.heard);
+                self.book_restart(now - self.attempt.stall_timer.heard);
                 self.attempt.restarting = None;
             }
         }
         self.counters.highest_step = self.counters.highest_step.max(report.step);
         self.attempt.pause.clone_from(&report.pause);
-        self.attempt.rhythm.heard = now;
+        self.attempt.stall_timer.heard = now;
         self.attempt.meter.set_training(now, self.is_training());
         Ok(Some(report.step - report.step % self.hello.log_every).filter(|&boundary| boundary > from))
     }
@@ -227,43 +230,48 @@ impl Rank {
         Ok(())
     }
 
-    fn book(&mut self, now: f64, from: u64, mut span: Span, hidden_pauses: Option<HiddenPauses>) {
+    fn book(&mut self, now: f64, from: u64, mut interval: Interval, hidden_pauses: Option<HiddenPauses>) {
         let warming_up = from < self.warm_from();
-        self.counters.tokens += span.batch.tokens * self.pricing.share();
-        self.counters.steps = self.counters.steps.saturating_add(span.steps);
-        let redone = span.steps.min(self.counters.highest_step.saturating_sub(from));
+        self.counters.tokens += interval.batch.tokens * self.pricing.share();
+        self.counters.steps = self.counters.steps.saturating_add(interval.steps);
+        let redone = interval.steps.min(self.counters.highest_step.saturating_sub(from));
         self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
 
-        let pauses = mem::take(&mut span.pauses);
-        let (train, warmup) = if warming_up { (0.0, span.train) } else { (span.train, 0.0) };
+        let pauses = mem::take(&mut interval.pauses);
+        let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
-        let mut tally =
-            Tally { seconds, hidden_pauses, data_wait: span.data_wait, forward: span.forward, ..Tally::default() };
+        let mut tally = Tally {
+            seconds,
+            hidden_pauses,
+            data_wait: interval.data_wait,
+            forward: interval.forward,
+            ..Tally::default()
+        };
         let undisturbed = tally.seconds.pauses.is_empty();
         if !undisturbed && self.attempt.pause.is_none() {
             self.attempt.meter.discard();
         }
 
         if let Some(carried) = self.attempt.carried.take() {
-            span.absorb(&carried);
+            interval.absorb(&carried);
         }
-        if span.steps == 0 {
-            self.attempt.carried = (!warming_up).then_some(span);
+        if interval.steps == 0 {
+            self.attempt.carried = (!warming_up).then_some(interval);
         } else if warming_up {
-            self.price(&span);
-            self.attempt.rhythm.note_warmup(now);
+            self.price(&interval);
+            self.attempt.stall_timer.note_warmup(now);
         } else {
-            self.count_steps(&span, &mut tally);
+            self.count_steps(&interval, &mut tally);
             if undisturbed {
-                self.attempt.rhythm.note_training(now);
+                self.attempt.stall_timer.note_training(now);
             }
         }
-        if let Some(peak) = self.rated_peak() {
+        if let Some(peak) = self.counted_peak() {
             // The capacity of training time was booked with its steps, so that both FLOP counters move together.
-            let with_steps = tally.rated.capacity.train;
-            tally.rated.capacity.add(&tally.seconds, peak);
-            tally.rated.capacity.train = with_steps;
-            tally.rated.data_wait = peak * tally.data_wait.unwrap_or(0.0).min(train);
+            let with_steps = tally.with_peak.capacity.train;
+            tally.with_peak.capacity.add(&tally.seconds, peak);
+            tally.with_peak.capacity.train = with_steps;
+            tally.with_peak.data_wait = peak * tally.data_wait.unwrap_or(0.0).min(train);
         }
         self.counters.tally.add(&tally);
         if !warming_up {
@@ -271,17 +279,17 @@ impl Rank {
         }
     }
 
-    fn price(&mut self, span: &Span) -> Option<Flops> {
+    fn price(&mut self, interval: &Interval) -> Option<Flops> {
         self.attempt.assumed = Assumptions::default();
-        let priced = self.pricing.flops(span, &mut self.attempt.assumed);
+        let priced = self.pricing.flops(interval, &mut self.attempt.assumed);
         self.attempt.unpriced = priced.as_ref().err().cloned();
         priced.ok()
     }
 
-    fn count_steps(&mut self, span: &Span, tally: &mut Tally) {
-        let (batch, share) = (&span.batch, self.pricing.share());
-        let device_seconds = span.train * f64::from(self.hello.device.count);
-        tally.step_seconds = Fraction { top: span.train, bottom: span.steps as f64 };
+    fn count_steps(&mut self, interval: &Interval, tally: &mut Tally) {
+        let (batch, share) = (&interval.batch, self.pricing.share());
+        let device_seconds = interval.train * f64::from(self.hello.device.count);
+        tally.step_seconds = Fraction { top: interval.train, bottom: interval.steps as f64 };
         if self.attempt.totals.as_ref().is_some_and(Totals::has_tokens) {
             let tokens = batch.tokens * share;
             tally.throughput = Fraction { top: tokens, bottom: device_seconds };
@@ -290,19 +298,19 @@ impl Rank {
                 tally.length = Fraction { top: squares * share, bottom: tokens };
             }
         }
-        let Some(flops) = self.price(span).filter(|_| self.has_work()) else { return };
+        let Some(flops) = self.price(interval).filter(|_| self.has_work()) else { return };
         tally.flop_rate = Fraction { top: flops.model, bottom: device_seconds };
         if let Ok(peak) = &self.placement.peak {
-            tally.rated.flops = flops;
-            tally.rated.capacity.train = peak.flops * device_seconds;
-            tally.rated.bf16_capacity = peak.bf16.map(|flops| flops * device_seconds);
+            tally.with_peak.flops = flops;
+            tally.with_peak.capacity.train = peak.flops * device_seconds;
+            tally.with_peak.bf16_capacity = peak.bf16.map(|flops| flops * device_seconds);
         }
     }
 
     fn book_restart(&mut self, seconds: f64) {
         if let Some(peak) = self.attempt.restarting {
             self.counters.tally.seconds.restart += seconds;
-            self.counters.tally.rated.capacity.restart += seconds * peak;
+            self.counters.tally.with_peak.capacity.restart += seconds * peak;
         }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::counters::{CrossCheck, HardwareTally};
 use super::figures::Figures;
+use super::hardware::{CrossCheck, HardwareTally};
 use super::rank::{Link, Rank, RankState};
 use super::regression::Detector;
 use super::tally::Tally;
@@ -55,7 +55,7 @@ impl Run {
         }
     }
 
-    /// Seats a rank. Returns the connections that lose their rank by it.
+    /// Adds a rank. Returns the connections that lose their rank by it.
     pub fn join(
         &mut self,
         now: f64,
@@ -122,7 +122,7 @@ impl Run {
     pub fn tally(&self) -> Tally {
         let mut sum = Tally::default();
         self.ranks.values().for_each(|rank| sum.add(&rank.counters.tally));
-        sum.rated.throttling = self.throttling;
+        sum.with_peak.throttling = self.throttling;
         sum
     }
 
@@ -132,16 +132,16 @@ impl Run {
 
     /// Why there is no MFU: what keeps each rank out, or else that no window has closed yet.
     pub fn reasons(&self) -> Vec<Unavailable> {
-        let mut gaps: Vec<_> = self.current_ranks().map(Rank::gaps).collect();
-        if gaps.iter().any(Vec::is_empty) {
+        let mut reasons: Vec<_> = self.current_ranks().map(Rank::reasons).collect();
+        if reasons.iter().any(Vec::is_empty) {
             return vec![Reason::Warmup.because("no window has closed since warm-up")];
         }
         // Ranks without tokens are normal beside ranks that have some.
-        let has_tokens = |gaps: &Vec<Unavailable>| gaps.iter().all(|gap| gap.reason != Reason::NoTokens);
-        if gaps.iter().any(has_tokens) {
-            gaps.retain(has_tokens);
+        let has_tokens = |reasons: &Vec<Unavailable>| reasons.iter().all(|why| why.reason != Reason::NoTokens);
+        if reasons.iter().any(has_tokens) {
+            reasons.retain(has_tokens);
         }
-        let by_reason: BTreeMap<_, _> = gaps.into_iter().flatten().map(|gap| (gap.reason, gap)).collect();
+        let by_reason: BTreeMap<_, _> = reasons.into_iter().flatten().map(|why| (why.reason, why)).collect();
         by_reason.into_values().collect()
     }
 
@@ -194,8 +194,8 @@ impl Run {
             tally.add(&window.tally);
             hardware.add(&window.hardware);
         }
-        tally.rated.throttling = self.detector.clock_loss(&ranks, tally.mfu()) * tally.rated.capacity.train;
-        self.throttling += tally.rated.throttling;
+        tally.with_peak.throttling = self.detector.clock_loss(&ranks, tally.mfu()) * tally.with_peak.capacity.train;
+        self.throttling += tally.with_peak.throttling;
         self.hardware.add(&hardware);
 
         let figures = Figures::of(&tally);

@@ -1,4 +1,4 @@
-//! Sums over spans and ranks. Every figure is one of these sums over another, never a mean of rates.
+//! Sums over intervals and ranks. Every figure is one of these sums over another, never a mean of rates.
 
 use std::collections::BTreeMap;
 
@@ -94,12 +94,12 @@ pub struct Tally {
     pub length: Fraction,
     pub data_wait: Option<f64>,
     pub forward: Option<f64>,
-    pub rated: Rated,
+    pub with_peak: WithPeak,
 }
 
 /// The part of a tally that comes from ranks with both a cost and a peak, all in FLOPs.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rated {
+pub struct WithPeak {
     pub flops: Flops,
     /// What the devices could have done in each phase.
     pub capacity: Phases,
@@ -111,9 +111,9 @@ pub struct Rated {
     pub throttling: f64,
 }
 
-impl Default for Rated {
+impl Default for WithPeak {
     fn default() -> Self {
-        Rated {
+        WithPeak {
             flops: Flops::default(),
             capacity: Phases::default(),
             bf16_capacity: Some(0.0),
@@ -134,7 +134,7 @@ impl Tally {
         self.length.add(other.length);
         self.data_wait = either(self.data_wait, other.data_wait);
         self.forward = either(self.forward, other.forward);
-        let (sum, other) = (&mut self.rated, &other.rated);
+        let (sum, other) = (&mut self.with_peak, &other.with_peak);
         sum.flops.add(&other.flops, 1.0);
         sum.capacity.add(&other.capacity, 1.0);
         sum.bf16_capacity = sum.bf16_capacity.zip(other.bf16_capacity).map(|(a, b)| a + b);
@@ -147,7 +147,7 @@ impl Tally {
     }
 
     pub fn mfu(&self) -> Option<f64> {
-        ratio(self.rated.flops.model, self.rated.capacity.train)
+        ratio(self.with_peak.flops.model, self.with_peak.capacity.train)
     }
 
     /// The share of training time that the host waited for batches.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Node;
-use super::counters::{HardwareFigures, HardwareTally};
 use super::devices::DeviceId;
 use super::figures::Figures;
+use super::hardware::{HardwareFigures, HardwareTally};
 use super::pricing::Caveats;
 use super::rank::{Link, Rank, RankState};
 use super::regression::{Cause, Regression};
@@ -223,13 +223,13 @@ impl RankView {
             uuid: hello.device.uuid.clone(),
             device_count: hello.device.count,
             shares_device: devices_in_use(rank).iter().any(|id| occupancy.0.get(id) > Some(&1)),
-            peak_flops_per_second: rank.rated_peak(),
+            peak_flops_per_second: rank.counted_peak(),
             mfu: recent.and_then(Tally::mfu),
             data_wait_share: recent.and_then(Tally::data_wait_share),
             forward_seconds_per_step: recent.and_then(Tally::forward_seconds_per_step),
-            mfu_unavailable: rank.gaps(),
-            model_flops: counters.tally.rated.flops.model,
-            peak_flops: counters.tally.rated.capacity.train,
+            mfu_unavailable: rank.reasons(),
+            model_flops: counters.tally.with_peak.flops.model,
+            peak_flops: counters.tally.with_peak.capacity.train,
             tokens: counters.tokens,
             steps: counters.steps,
             redone_steps: counters.redone_steps,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::counters::{HardwareFigures, HardwareTally, Readings};
 use super::figures::Figures;
+use super::hardware::{HardwareFigures, HardwareTally, Readings};
 use super::tally::Tally;
 use super::unavailable::Unavailable;
 

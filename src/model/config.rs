@@ -16,7 +16,7 @@ pub const MAX_LAYERS: u64 = 1024;
 
 /// How a family writes its configs.
 #[derive(Clone, Copy)]
-pub struct Dialect {
+pub struct KeyAliases {
     /// Pairs of the name that mfud asks for and a name that the family uses for it.
     pub spellings: &'static [(&'static str, &'static str)],
     /// What the family's config class assumes for an omitted key, as `key=value` words.
@@ -25,7 +25,7 @@ pub struct Dialect {
     pub ignores: &'static [&'static str],
 }
 
-impl Dialect {
+impl KeyAliases {
     pub const PLAIN: Self = Self { spellings: &[], defaults: "", ignores: &[] };
 
     /// Every name of `key`: the family's own first.
@@ -37,7 +37,7 @@ impl Dialect {
 
 pub struct Config<'a> {
     values: &'a Object,
-    dialect: Dialect,
+    aliases: KeyAliases,
     defaults: BTreeMap<&'static str, Json>,
     /// Where the object lies in the whole config, as in `text_config.`.
     prefix: String,
@@ -46,24 +46,24 @@ pub struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    pub fn new(values: &'a Object, dialect: Dialect, prefix: impl Into<String>) -> Self {
-        let words = dialect.defaults.split_whitespace().filter_map(|word| word.split_once('='));
+    pub fn new(values: &'a Object, aliases: KeyAliases, prefix: impl Into<String>) -> Self {
+        let words = aliases.defaults.split_whitespace().filter_map(|word| word.split_once('='));
         let defaults = words.map(|(key, value)| (key, Json::from(&literal(value)))).collect();
-        Self { values, dialect, defaults, prefix: prefix.into(), asked: <_>::default(), defaulted: <_>::default() }
+        Self { values, aliases, defaults, prefix: prefix.into(), asked: <_>::default(), defaulted: <_>::default() }
     }
 
     /// The value under any spelling, else the family's default. An explicit null is not replaced by the default.
     pub fn get(&self, key: &'static str) -> Option<&Json> {
-        let names = self.dialect.names(key);
+        let names = self.aliases.names(key);
         self.asked.borrow_mut().extend(&names);
         let given = names.iter().rev().filter_map(|name| self.values.get(name));
-        let given = given.filter(|_| !self.dialect.ignores.contains(&key)).min_by_key(|value| value.is_null());
+        let given = given.filter(|_| !self.aliases.ignores.contains(&key)).min_by_key(|value| value.is_null());
         given.or_else(|| self.default(key)).filter(|value| !value.is_null())
     }
 
     fn default(&self, key: &'static str) -> Option<&Json> {
         let value = self.defaults.get(key)?;
-        if value.as_f64().is_some() && !self.dialect.ignores.contains(&key) {
+        if value.as_f64().is_some() && !self.aliases.ignores.contains(&key) {
             self.defaulted.borrow_mut().insert(format!("{} = {value}", self.name(key)));
         }
         Some(value)
@@ -71,7 +71,7 @@ impl<'a> Config<'a> {
 
     /// The key as this config spells it.
     pub fn name(&self, key: &str) -> String {
-        let names = self.dialect.names(key);
+        let names = self.aliases.names(key);
         let name = names.iter().rev().find(|name| self.values.contains_key(name)).unwrap_or(&names[0]);
         format!("{}{name}", self.prefix)
     }
@@ -173,7 +173,7 @@ impl<'a> Config<'a> {
     pub fn section(&self, key: &'static str) -> Result<Option<Config<'_>>> {
         let Some(value) = self.get(key) else { return Ok(None) };
         let values = value.as_object().ok_or_else(|| self.invalid(key, "an object"))?;
-        Ok(Some(Config::new(values, Dialect::PLAIN, format!("{}.", self.name(key)))))
+        Ok(Some(Config::new(values, KeyAliases::PLAIN, format!("{}.", self.name(key)))))
     }
 
     /// The names that have been looked up so far.

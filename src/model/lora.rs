@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::config::{Config, Dialect};
+use super::config::{Config, KeyAliases};
 use super::error::{ModelError, Result};
 use super::graph::{Block, Matrix, Role};
 use super::pattern::{Allowance, Pattern};
@@ -62,7 +62,7 @@ struct Ranks<'a> {
 impl Lora {
     pub fn new(json: &Json, blocks: &[Block], allowance: &mut Allowance) -> Result<Self> {
         let example = r#"`lora` must be an object such as {"r":16,"target_modules":["q_proj","v_proj"]}"#;
-        let config = Config::new(json.as_object().ok_or(ModelError::new(example))?, Dialect::PLAIN, "lora.");
+        let config = Config::new(json.as_object().ok_or(ModelError::new(example))?, KeyAliases::PLAIN, "lora.");
         let mut settings = Settings::new(&config, allowance)?;
         let mut tunings = HashMap::new();
         for block in blocks {

@@ -7,6 +7,7 @@ pub mod comm;
 mod config;
 mod cost;
 mod count;
+mod custom;
 mod error;
 mod families;
 mod graph;
@@ -18,7 +19,6 @@ mod rate;
 mod shortcut;
 #[cfg(test)]
 mod tests;
-mod written;
 
 use std::collections::BTreeSet;
 
@@ -83,12 +83,12 @@ impl Model {
         let values = json.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
         let named = values.get("model_type").and_then(Json::as_str).filter(|name| !name.is_empty());
         let model_type =
-            named.or(values.contains_key("blocks").then_some(written::MODEL_TYPE)).ok_or(ModelError::new(
+            named.or(values.contains_key("blocks").then_some(custom::MODEL_TYPE)).ok_or(ModelError::new(
                 "`model_type` is missing; name the family there or with `--like FAMILY`, write the model as blocks, or \
              declare `flops_per_token`",
             ))?;
         let layout = match model_type {
-            written::MODEL_TYPE => written::translate(values)?,
+            custom::MODEL_TYPE => custom::translate(values)?,
             _ => families::translate(model_type, values)?,
         };
         let parameters = Size::of(&layout.blocks, None).parameters;

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::config::{Dialect, literal};
+use super::config::{KeyAliases, literal};
 use super::error::{ModelError, Result, shown};
-use super::{Model, families, presets, written};
+use super::{Model, custom, families, presets};
 use crate::text::closest;
 
 /// Lists that transformers computes from other keys and then saves beside them.
@@ -60,11 +60,11 @@ fn drop_derived(value: &mut Value) {
 
 /// Sets a key in place of all its spellings, and tells whether the config had it.
 fn set(values: &mut Map<String, Value>, key: &str, value: Value) -> bool {
-    let model_type = values.get("model_type").and_then(Value::as_str).unwrap_or(written::MODEL_TYPE);
+    let model_type = values.get("model_type").and_then(Value::as_str).unwrap_or(custom::MODEL_TYPE);
     let text_type = values.get("text_config").and_then(|text| text["model_type"].as_str());
-    let dialect = families::dialect(model_type, text_type).unwrap_or(Dialect::PLAIN);
+    let aliases = families::aliases(model_type, text_type).unwrap_or(KeyAliases::PLAIN);
     let target = if OUTER.contains(&key) { values } else { text_model(values) };
-    let had = dialect.names(key).into_iter().filter(|name| target.remove(*name).is_some()).count() > 0;
+    let had = aliases.names(key).into_iter().filter(|name| target.remove(*name).is_some()).count() > 0;
     let value = if key == "architectures" && value.is_string() { Value::Array(vec![value]) } else { value };
     target.insert(key.to_owned(), value);
     had || key == "model_type"

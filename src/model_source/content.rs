@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 use crate::json::without_non_finite;
+use crate::text::decode;
 
 /// How the text begins where the parser stopped, and what to do about it.
 const HINTS: [(&[&str], &str); 6] = [
@@ -14,18 +15,6 @@ const HINTS: [(&[&str], &str); 6] = [
     (&["<"], "this is a web page: download the raw file"),
     (&["version https://git-lfs"], "this is a pointer of Git LFS: run `git lfs pull`"),
 ];
-
-/// Windows editors and shells begin a file with a byte-order mark, and some write UTF-16, with the mark or without.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
-}
 
 /// A config file. Text that was copied from a web page is indented with spaces that do not break.
 pub fn parse(bytes: &[u8]) -> Result<Value> {

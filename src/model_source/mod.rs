@@ -1,19 +1,20 @@
 //! Finds the model that a user names on the command line. A rank's request never comes here.
 
 mod content;
-mod hub;
+mod huggingface;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::{ADAPTER_KEY, presets};
 use crate::text::{Printable, closest, shortened};
-pub use content::{decode, parse};
+pub use content::parse;
 
+pub const DEFAULT_LORA_TARGETS: &str = "q_proj,v_proj";
 const CONFIG: &str = "config.json";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
 const MAX_BYTES: u64 = 4 << 20;
@@ -53,7 +54,7 @@ fn locate(spec: &str) -> Result<Option<PathBuf>> {
     let problem = format!("`{}` is not a file, a folder or a preset ({hint})", shown(path));
     // A mistyped path is not sent to the Hub.
     let is_local = spec.ends_with(".json") || path.parent().is_some_and(Path::is_dir);
-    match hub::Id::parse(spec).filter(|_| !is_local) {
+    match huggingface::Id::parse(spec).filter(|_| !is_local) {
         Some(id) => id.fetch_first(&[CONFIG, ADAPTER_CONFIG]).map(Some).context(problem),
         None => bail!(problem),
     }
@@ -89,4 +90,11 @@ fn read(path: &Path) -> Result<Value> {
 
 fn shown(path: &Path) -> String {
     Printable(&shortened(&path.to_string_lossy(), 300)).to_string()
+}
+
+/// `--lora-rank` and `--lora-targets`, as PEFT would write them.
+pub fn lora<T: From<Value>>(rank: u64, targets: &str) -> T {
+    let names: Vec<_> = targets.split(',').map(str::trim).collect();
+    json!({"r": rank, "target_modules": if names == ["all-linear"] { json!("all-linear") } else { json!(names) }})
+        .into()
 }

@@ -79,3 +79,9 @@ fn out_of_range<T: Debug>(field: impl Display, value: T, range: RangeInclusive<T
     let (low, high) = range.into_inner();
     Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}"))
 }
+
+/// The value of a `--peak-tflops` flag.
+pub fn parse_tflops(text: &str) -> Result<f64, String> {
+    let tflops = text.parse().ok().filter(|tflops| PEAK_TFLOPS.contains(tflops));
+    tflops.ok_or_else(|| "expected a positive number of TFLOP/s, such as 989.4".into())
+}

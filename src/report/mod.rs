@@ -13,7 +13,6 @@ mod source;
 #[cfg(test)]
 mod tests;
 pub mod text;
-pub mod units;
 mod windows;
 
 pub use part::Collector;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::job::Job;
 use super::run::Run;
 use super::windows::Row;
-use crate::journal::{Audience, Origin};
+use crate::journal::{Origin, ReplayObserver};
 use crate::json::{Json, Text};
 use crate::ledger::{Event, Ledger, Regression, RunView};
 use crate::protocol::Hello;
@@ -87,7 +87,7 @@ impl Collector {
     }
 }
 
-impl Audience for Collector {
+impl ReplayObserver for Collector {
     fn hello(&mut self, ledger: &Ledger, now: f64, hello: &Hello) {
         let name = hello.run.as_str();
         if self.only.as_ref().is_some_and(|only| only != name) {

@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::estimate::Estimate;
 use super::job::Job;
 use super::part::{History, Part};
-use super::units::duration;
 use super::windows::{self, Row};
 use crate::ledger::{
     Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView,
     Tally, Unavailable,
 };
+use crate::text::units::duration;
 use crate::text::{grouped, percent};
 
 const GAPS_NAMED: usize = 5;
@@ -159,8 +159,8 @@ impl Run {
             steps: most(|rank| rank.steps),
             redone_steps: most(|rank| rank.redone_steps),
             tokens: parts.iter().map(|part| part.view.total.tokens).sum(),
-            model_flops: figures.mfu.map(|_| tally.rated.flops.model),
-            peak_flops: figures.mfu.map(|_| tally.rated.capacity.train),
+            model_flops: figures.mfu.map(|_| tally.with_peak.flops.model),
+            peak_flops: figures.mfu.map(|_| tally.with_peak.capacity.train),
             hardware: hardware.figures(),
             mfu_unavailable: if figures.mfu.is_none() { speaker.view.mfu_unavailable.clone() } else { Vec::new() },
             assumptions: parts.iter().flat_map(|part| &part.view.assumptions).copied().collect(),

@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::part::Collector;
 use super::run::Run;
-use crate::ingest::logs::{self, JobOptions};
 use crate::journal::{self, Overrides, Player, Replay, Segment};
 use crate::ledger::{Input, Settings};
+use crate::logs::{self, JobOptions};
 use crate::text::{Printable, closest};
-use crate::{config, model_source};
+use crate::{model_source, protocol, text};
 
 /// As JSON, this is the answer of `mfud report`.
 #[derive(Serialize)]
@@ -31,11 +31,11 @@ pub struct Reader {
     model: Option<String>,
 
     /// The peak of one device, for a log, and for a journal's ranks that declared none
-    #[arg(long, value_name = "TFLOPS", value_parser = config::parse_tflops)]
+    #[arg(long, value_name = "TFLOPS", value_parser = protocol::limits::parse_tflops)]
     peak_tflops: Option<f64>,
 
     /// The MFU that runs should have reached, as 40% or 0.4, in place of a learnt baseline
-    #[arg(long, value_name = "MFU", value_parser = config::parse_share)]
+    #[arg(long, value_name = "MFU", value_parser = text::units::parse_share)]
     expect_mfu: Option<f64>,
 
     #[command(flatten, next_help_heading = "Training logs (--run also picks a run out of a journal)")]

@@ -3,9 +3,9 @@ use rand::rngs::StdRng;
 use rand_distr::{Distribution, StandardNormal};
 
 use super::estimate::Estimate;
-use super::units::{date, duration, significant};
 use super::windows::{Row, merge};
 use crate::ledger::Fraction;
+use crate::text::units::{date, duration, significant};
 
 /// A node's windows, each as its step and the time at which it closed.
 fn node(windows: &[(u64, f64)]) -> Vec<Row> {

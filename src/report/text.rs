@@ -1,8 +1,8 @@
 //! A run, for a terminal.
 
 use super::run::{Run, State};
-use super::units::{counted, date, duration, memory, significant};
 use crate::ledger::{Breakdown, RunView};
+use crate::text::units::{counted, date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, scaled};
 
 /// The length of a bar of 100%.

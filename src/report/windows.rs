@@ -60,7 +60,7 @@ impl From<Row> for Figures {
 
 impl Row {
     pub fn of(window: &Window, cold: bool) -> Row {
-        let (tally, rated) = (&window.tally, &window.tally.rated);
+        let (tally, rated) = (&window.tally, &window.tally.with_peak);
         let capacity = rated.capacity.train;
         let longest = tally.seconds.pauses.iter().max_by(|a, b| a.1.total_cmp(b.1));
         Row {

@@ -1,6 +1,5 @@
 //! The read-only HTTP side: metrics, health, the API and the status page.
 
-pub mod page;
 mod unsent;
 
 use std::collections::VecDeque;
@@ -22,8 +21,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
-use crate::daemon::Hub;
 use crate::export::prometheus;
+use crate::hub::Hub;
+use crate::page;
 
 /// Beyond these the oldest is closed, so that clients that never finish or never read cannot lock out a scrape.
 const CONNECTIONS: usize = 64;

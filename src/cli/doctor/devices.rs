@@ -1,7 +1,7 @@
 //! Findings about drivers, devices and disks, from one survey by the daemon's own samplers.
 
+use super::environment::Environment;
 use super::finding::{Finding, Status};
-use super::setting::Setting;
 use crate::cli::devices::Detected;
 use crate::hardware::{Health, Reading, Snapshot, Source};
 use crate::peak::{PeakTable, Precision};
@@ -9,11 +9,12 @@ use crate::peak::{PeakTable, Precision};
 /// The share of a disk that must be free for it to pass.
 const ROOMY: f64 = 0.05;
 
-pub fn examine(survey: &Snapshot, peaks: &PeakTable, setting: Setting) -> Vec<Finding> {
-    let mut findings: Vec<_> = survey.sources.iter().filter_map(|health| source(health, survey, setting)).collect();
+pub fn examine(survey: &Snapshot, peaks: &PeakTable, environment: Environment) -> Vec<Finding> {
+    let mut findings: Vec<_> = survey.sources.iter().filter_map(|health| source(health, survey, environment)).collect();
     if survey.sources.iter().all(|health| health.source != Source::Neuron) {
         let finding = Finding::new("neuron", Status::None, "there is no /dev/neuron* here");
-        findings.push(finding.advise(format!("If this node has Trainium or Inferentia: {}", setting.to_see_neuron())));
+        findings
+            .push(finding.advise(format!("If this node has Trainium or Inferentia: {}", environment.to_see_neuron())));
     }
     for kind in Detected::among(&survey.devices, peaks) {
         let alike: Vec<_> = survey.devices.iter().filter(|device| device.up && device.name == kind.name).collect();
@@ -33,11 +34,11 @@ pub fn examine(survey: &Snapshot, peaks: &PeakTable, setting: Setting) -> Vec<Fi
     findings
 }
 
-fn source(health: &Health, survey: &Snapshot, setting: Setting) -> Option<Finding> {
+fn source(health: &Health, survey: &Snapshot, environment: Environment) -> Option<Finding> {
     let finding = |status, found: String| Finding::new(health.source.as_str(), status, found);
     if let Some(problem) = &health.problem {
         let status = if health.is_absent() { Status::None } else { Status::Failed };
-        return Some(finding(status, problem.to_string()).advise(setting.advice(health.source, problem)));
+        return Some(finding(status, problem.to_string()).advise(environment.advice(health.source, problem)));
     }
     match health.source {
         Source::Nvml => {
@@ -49,7 +50,7 @@ fn source(health: &Health, survey: &Snapshot, setting: Setting) -> Option<Findin
         }
         Source::Neuron => Some(
             finding(Status::Warning, "neuron-monitor reports, but sees no device".into())
-                .advise(format!("It must be able to open /dev/neuron*: {}", setting.to_see_neuron())),
+                .advise(format!("It must be able to open /dev/neuron*: {}", environment.to_see_neuron())),
         ),
         Source::Disk | Source::Simulated => None,
     }

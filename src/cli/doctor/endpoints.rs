@@ -9,38 +9,39 @@ use std::path::Path;
 use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
+use super::environment::Environment;
 use super::finding::{Finding, Status};
-use super::setting::Setting;
 use crate::cli::query;
 use crate::config::Config;
-use crate::{daemon, export, ingest};
+use crate::{daemon, export, socket};
 
-pub fn examine(config: &Config, setting: Setting) -> anyhow::Result<Vec<Finding>> {
-    let path = config.options.socket.clone().unwrap_or_else(ingest::default_socket_path);
+pub fn examine(config: &Config, environment: Environment) -> anyhow::Result<Vec<Finding>> {
+    let path = config.options.socket.clone().unwrap_or_else(socket::default_socket_path);
     // The runtime's `connect` does not wait where a frozen daemon's backlog is full.
     let connection = daemon::block_on(async { Ok(tokio::net::UnixStream::connect(&path).await.map(drop)) })?;
-    let (port, health) = port(config.options.listen, setting);
-    let mut findings = vec![socket(&path, connection, setting), port];
+    let (port, health) = port(config.options.listen, environment);
+    let mut findings = vec![socket(&path, connection, environment), port];
     findings.extend(sinks(config, health.as_ref()));
     Ok(findings)
 }
 
-fn socket(path: &Path, connection: io::Result<()>, setting: Setting) -> Finding {
+fn socket(path: &Path, connection: io::Result<()>, environment: Environment) -> Finding {
     let finding = |status, found: &str| Finding::new("socket", status, format!("{}: {found}", path.display()));
     let Err(error) = connection else {
-        return finding(Status::Ok, "a daemon is listening").advise(setting.to_share_socket());
+        return finding(Status::Ok, "a daemon is listening").advise(environment.to_share_socket());
     };
     let in_the_way = path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket());
     match error.kind() {
         _ if in_the_way => finding(Status::Failed, "this is not a socket").advise("Give another --socket."),
         ErrorKind::NotFound | ErrorKind::ConnectionRefused if path.parent().is_some_and(can_create_in) => {
             finding(Status::None, "no daemon is listening")
-                .advise(format!("`mfud serve` can create it. {}", setting.to_share_socket()))
+                .advise(format!("`mfud serve` can create it. {}", environment.to_share_socket()))
         }
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-            finding(Status::Failed, "no daemon is listening, and this user cannot create the socket")
-                .advise(format!("Make its folder writable, or give another --socket. {}", setting.to_share_socket()))
-        }
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => finding(
+            Status::Failed,
+            "no daemon is listening, and this user cannot create the socket",
+        )
+        .advise(format!("Make its folder writable, or give another --socket. {}", environment.to_share_socket())),
         ErrorKind::PermissionDenied => finding(Status::Failed, "this user may not connect")
             .advise("Run the trainer in the daemon's group, or give the daemon --socket-mode 0666."),
         ErrorKind::WouldBlock => finding(Status::Failed, "the daemon accepts no connections").advise("Restart it."),
@@ -68,7 +69,7 @@ struct SinkHealth {
     up: Option<bool>,
 }
 
-fn port(address: SocketAddr, setting: Setting) -> (Finding, Option<Health>) {
+fn port(address: SocketAddr, environment: Environment) -> (Finding, Option<Health>) {
     let finding = |status, found: &str| Finding::new("metrics", status, format!("{address}: {found}"));
     let (finding, health) = match TcpListener::bind(address) {
         Ok(_) => (finding(Status::Ok, "free for `mfud serve`"), None),
@@ -77,7 +78,7 @@ fn port(address: SocketAddr, setting: Setting) -> (Finding, Option<Health>) {
             None => return (finding(Status::Failed, &error.to_string()).advise("Give another --listen."), None),
         },
     };
-    if address.ip().is_loopback() && setting == Setting::Kubernetes {
+    if address.ip().is_loopback() && environment == Environment::Kubernetes {
         let advice = format!("Prometheus cannot reach a pod's loopback: give --listen :{}.", address.port());
         return (Finding { status: Status::Warning, ..finding.advise(advice) }, health);
     }

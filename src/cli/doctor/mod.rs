@@ -2,14 +2,14 @@
 
 mod devices;
 mod endpoints;
+mod environment;
 mod finding;
-mod setting;
 
 use std::process::ExitCode;
 
+use environment::Environment;
 use finding::{Finding, Status};
 use serde::Serialize;
-use setting::Setting;
 
 use crate::config::Flags;
 use crate::daemon;
@@ -32,22 +32,23 @@ pub struct Args {
 #[derive(Serialize)]
 struct Diagnosis {
     version: &'static str,
-    setting: Setting,
+    #[serde(rename = "setting")]
+    environment: Environment,
     findings: Vec<Finding>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.flags.load()?;
     let peaks = PeakTable::with_custom(&config.peaks)?;
-    let setting = Setting::detect();
-    let mut findings = devices::examine(&Samplers::survey(&config.options.hardware, &peaks)?, &peaks, setting);
-    findings.extend(endpoints::examine(&config, setting)?);
+    let environment = Environment::detect();
+    let mut findings = devices::examine(&Samplers::survey(&config.options.hardware, &peaks)?, &peaks, environment);
+    findings.extend(endpoints::examine(&config, environment)?);
 
-    let diagnosis = Diagnosis { version: env!("CARGO_PKG_VERSION"), setting, findings };
+    let diagnosis = Diagnosis { version: env!("CARGO_PKG_VERSION"), environment, findings };
     if args.json {
         println!("{}", serde_json::to_string_pretty(&diagnosis)?);
     } else {
-        println!("mfud {}, in {setting}\n", diagnosis.version);
+        println!("mfud {}, in {environment}\n", diagnosis.version);
         diagnosis.findings.iter().for_each(|finding| println!("{finding}"));
     }
     daemon::exit(diagnosis.findings.iter().any(|finding| finding.status == Status::Failed).into())

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::model::{MAX_SEQ_LEN, Model};
-use crate::{config, model_source};
+use crate::model_source;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -19,7 +19,7 @@ pub struct ModelFlags {
     #[arg(long, value_name = "R", value_parser = size())]
     lora_rank: Option<u64>,
     /// The modules that get an adapter, or `all-linear`
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = config::DEFAULT_LORA_TARGETS, requires = "lora_rank")]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = model_source::DEFAULT_LORA_TARGETS, requires = "lora_rank")]
     lora_targets: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ impl ModelFlags {
     }
 
     pub fn lora(&self) -> Option<Value> {
-        self.lora_rank.map(|rank| config::lora(rank, &self.lora_targets.join(",")))
+        self.lora_rank.map(|rank| model_source::lora(rank, &self.lora_targets.join(",")))
     }
 }
 

@@ -81,7 +81,7 @@ struct SpeedFlags {
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// Dense peak of one device, in place of that of --device
-    #[arg(long, value_name = "TFLOPS", value_parser = crate::config::parse_tflops)]
+    #[arg(long, value_name = "TFLOPS", value_parser = crate::protocol::limits::parse_tflops)]
     peak_tflops: Option<f64>,
     /// Selects the device's peak
     #[arg(long, default_value = "bf16")]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::page::overview::{Entry, Figure, Incident, Notice, Overview, Point, Scope, Sheet, Table};
 use crate::text::{Printable, grouped, percent, table_with_names};
-use crate::web::page::overview::{Entry, Figure, Incident, Notice, Overview, Point, Scope, Sheet, Table};
 
 const NO_RUN: &str = "No run is reporting. Add `mfud.Tracker` to a training loop, or try `mfud run` or `mfud demo`.";
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

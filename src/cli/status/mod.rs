@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::query::{RUNS_PATH, ask, stranger};
 use crate::config::{self, Flags};
+use crate::page::OVERVIEW_PATH;
+use crate::page::overview::Overview;
 use crate::text::{Printable, closest};
-use crate::web::page::OVERVIEW_PATH;
-use crate::web::page::overview::Overview;
 
 /// Show what a running daemon sees: its runs, their MFU and regressions, ranks and devices
 #[derive(clap::Args)]

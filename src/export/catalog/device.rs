@@ -1,8 +1,8 @@
 //! Accelerators and disks. `device` is NVML's index or the logical NeuronCore's, whose `uuid` is empty.
 
 use super::{Metric, Read, Series};
-use crate::daemon::Status;
 use crate::hardware::{ByLabel, Reading};
+use crate::hub::Status;
 
 const DEVICE: &[&str] = &["device", "uuid"];
 

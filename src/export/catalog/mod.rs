@@ -10,7 +10,7 @@ mod reference;
 mod run;
 mod window;
 
-use crate::daemon::Status;
+use crate::hub::Status;
 use crate::ledger::{RankView, RunView, Window};
 
 /// The catalog's sections, under their titles in the reference.

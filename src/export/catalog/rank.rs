@@ -1,7 +1,7 @@
 //! Each rank's state, and its counters, from which rules make the figures of a whole job.
 
 use super::{Metric, Read, label, ranks};
-use crate::daemon::Status;
+use crate::hub::Status;
 use crate::ledger::{RankState, RankView};
 
 const STATES: [RankState; 5] =

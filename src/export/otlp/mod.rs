@@ -16,13 +16,14 @@ use tracing::{info, warn};
 use transport::Transport;
 
 use super::{catalog, destination};
-use crate::daemon::{Context, Hub, Service};
+use crate::hub::{Hub, Service};
 use crate::text::Printable;
 
 const SINK: &str = "otlp";
 
-pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
-    let hub = context.hub.clone();
+/// Its settings are the standard `OTEL_*` variables. `port` is that of `--listen`, which tells a host's daemons apart.
+pub fn start(port: u16, hub: &Hub) -> anyhow::Result<Option<Service>> {
+    let hub = hub.clone();
     let mut warnings = Vec::new();
     let settings = Settings::from_environment(&mut warnings);
     warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -30,7 +31,6 @@ pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
         return Ok(None);
     };
     hub.health().add_sink(SINK);
-    let port = context.config.options.listen.port();
     let (stop, stopped) = mpsc::channel();
     let (done, finished) = mpsc::channel::<()>();
     std::thread::Builder::new().name(SINK.into()).spawn(move || {

@@ -5,8 +5,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use reqwest::Url;
 
-use crate::daemon::host_name;
 use crate::export::destination::variable;
+use crate::hub::host_name;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 

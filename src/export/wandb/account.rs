@@ -62,7 +62,7 @@ fn key_in_netrc(host: &str) -> anyhow::Result<(String, String)> {
     let path = netrc_path();
     let mut bytes = Vec::new();
     _ = std::fs::File::open(&path).and_then(|file| file.take(MAX_NETRC_BYTES).read_to_end(&mut bytes));
-    let netrc = crate::model_source::decode(&bytes);
+    let netrc = crate::text::decode(&bytes);
     let key = password(&netrc, host).or_else(|| password(&netrc, OLDER_HOST).filter(|_| host == DEFAULT_HOST));
     let path = path.display().to_string();
     let key = key.with_context(|| format!("no API key: set WANDB_API_KEY, or give {path} an entry for {host}"))?;

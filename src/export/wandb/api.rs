@@ -14,8 +14,8 @@ use tracing::{error, info, warn};
 use super::SINK;
 use super::account::Account;
 use super::retry::{self, Operation};
-use crate::daemon::Hub;
 use crate::export::destination::{cause, install_cryptography, origin};
+use crate::hub::Hub;
 use crate::text::{Printable, shortened};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

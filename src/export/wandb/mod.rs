@@ -25,7 +25,7 @@ use tracing::{info, warn};
 use writer::Writer;
 
 use super::destination::{self, variable};
-use crate::daemon::{Context, Hub, Service};
+use crate::hub::{Hub, Service};
 
 const SINK: &str = "wandb";
 
@@ -50,8 +50,7 @@ pub struct Options {
     wandb_flush_every: Duration,
 }
 
-pub fn start(context: &Context) -> anyhow::Result<Option<Service>> {
-    let (options, hub) = (&context.config.options.wandb, context.hub);
+pub fn start(options: &Options, hub: &Hub) -> anyhow::Result<Option<Service>> {
     let Ok(Some(api)) = connect(options, hub).inspect_err(|error| destination::give_up(hub.health(), SINK, error))
     else {
         return Ok(None);

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::SINK;
 use super::history::Row;
 use super::sibling::Sibling;
-use crate::daemon::Hub;
+use crate::hub::Hub;
 
 /// Over all runs. Beyond it, the run with the most loses its oldest.
 const MAX_ROWS: usize = 16_384;

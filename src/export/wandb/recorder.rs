@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::history::{LogPlace, Row};
 use super::queue::{Phase, Queue};
 use super::sibling::Sibling;
-use crate::daemon::Observer;
+use crate::hub::Observer;
 use crate::ledger::{Event, Input, RunInfo, Window};
 use crate::protocol::Message;
 

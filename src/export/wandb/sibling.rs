@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::history::{self, unwrapped};
-use crate::daemon::host_name;
+use crate::hub::host_name;
 use crate::ledger::RunInfo;
 use crate::text::shortened;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::profile::{Profile, RankProfile};
+use super::conditions::{Conditions, RankConditions};
 use crate::ledger::statistics::median;
 use crate::ledger::tally::ratio;
 use crate::text::{grouped, percent};
@@ -54,8 +54,8 @@ pub struct Finding {
 }
 
 pub struct Comparison<'a> {
-    pub usual: &'a Profile,
-    pub slow: &'a Profile,
+    pub usual: &'a Conditions,
+    pub slow: &'a Conditions,
     /// The share of MFU that was lost.
     pub drop: f64,
 }
@@ -86,7 +86,7 @@ impl Comparison<'_> {
 
     fn throttling(&self) -> Option<Finding> {
         let slowed =
-            |now: &RankProfile, usual: &RankProfile| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
+            |now: &RankConditions, usual: &RankConditions| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
         let (number, rank) = self.worst_rank(|now, usual| now.clock_loss(usual).max(slowed(now, usual)))?;
         let (now, usual) = (self.slow.rank(number), self.usual.rank(number));
         let device = rank.map_or("a device".into(), |rank| format!("the device of rank {rank}"));
@@ -100,7 +100,7 @@ impl Comparison<'_> {
     }
 
     fn data_wait(&self) -> Option<Finding> {
-        let share = |rank: &RankProfile| rank.data_wait_share.unwrap_or(0.0);
+        let share = |rank: &RankConditions| rank.data_wait_share.unwrap_or(0.0);
         let (number, rank) = self.worst_rank(|now, usual| 1.0 - (1.0 - share(now)) / (1.0 - share(usual)).max(1e-9))?;
         let (now, usual) = (percent(share(&self.slow.rank(number))), percent(share(&self.usual.rank(number))));
         let evidence = match rank {
@@ -111,7 +111,7 @@ impl Comparison<'_> {
     }
 
     /// The rank that loses most, if that explains the drop; and the same rank again if it stands out from the others.
-    fn worst_rank(&self, loss: impl Fn(&RankProfile, &RankProfile) -> f64) -> Option<(u32, Option<u32>)> {
+    fn worst_rank(&self, loss: impl Fn(&RankConditions, &RankConditions) -> f64) -> Option<(u32, Option<u32>)> {
         let losses: Vec<_> = self.slow.ranks.iter().map(|(&n, now)| (n, loss(now, &self.usual.rank(n)))).collect();
         let &(worst, most) =
             losses.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, loss)| self.explains(*loss))?;

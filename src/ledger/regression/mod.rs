@@ -2,7 +2,7 @@
 
 mod baseline;
 mod cause;
-mod profile;
+mod conditions;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use baseline::Baseline;
 pub use cause::Cause;
 use cause::Comparison;
-use profile::{Profile, RankProfile};
+use conditions::{Conditions, RankConditions};
 use serde::Serialize;
 
 use super::statistics::{mean, median};
@@ -44,13 +44,13 @@ struct Observation {
     step: u64,
     time: f64,
     mfu: f64,
-    profile: Profile,
+    conditions: Conditions,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Detector {
     baseline: Baseline,
-    usual: Profile,
+    usual: Conditions,
     healthy_windows: usize,
     /// Windows that are not yet judged. They join the baseline only once it is clear that no regression began with them.
     recent: VecDeque<Observation>,
@@ -86,7 +86,7 @@ impl Detector {
     ///
     /// A device at its power cap clocks down when it is fed better, so no more is lost than MFU is under its baseline.
     pub(super) fn clock_loss(&self, ranks: &[RankWindow], mfu: Option<f64>) -> f64 {
-        let losses = ranks.iter().map(|window| RankProfile::of(window).clock_loss(&self.usual.rank(window.rank)));
+        let losses = ranks.iter().map(|window| RankConditions::of(window).clock_loss(&self.usual.rank(window.rank)));
         let drop = mfu.zip(self.baseline.level()).map_or(0.0, |(mfu, level)| 1.0 - mfu / level);
         losses.fold(0.0, f64::max).min(drop).max(0.0)
     }
@@ -98,7 +98,7 @@ impl Detector {
             return Vec::new();
         };
         let was_open = self.open().is_some();
-        let observation = Observation { step: window.step, time: window.time, mfu, profile: Profile::of(window) };
+        let observation = Observation { step: window.step, time: window.time, mfu, conditions: Conditions::of(window) };
         let Some(change) = self.judge(observation, expected) else { return Vec::new() };
         let replaced = self.regressions.iter().nth_back(1).filter(|_| was_open && change.ended_step.is_none());
         replaced.cloned().into_iter().chain([change]).collect()
@@ -144,7 +144,7 @@ impl Detector {
     fn learn(&mut self, observation: &Observation) {
         self.baseline.learn(observation.mfu);
         self.healthy_windows = USUAL_WINDOWS.min(self.healthy_windows + 1);
-        self.usual.blend(&observation.profile, 1.0 / self.healthy_windows as f64);
+        self.usual.blend(&observation.conditions, 1.0 / self.healthy_windows as f64);
     }
 
     fn open(&mut self) -> Option<&mut Regression> {
@@ -159,9 +159,9 @@ impl Detector {
         if slow_windows().count() < EVIDENCE - 1 || mean(self.drops_from(bar))? <= threshold {
             return None;
         }
-        let mut slow = Profile::default();
+        let mut slow = Conditions::default();
         for (i, observation) in slow_windows().enumerate() {
-            slow.blend(&observation.profile, 1.0 / (i + 1) as f64);
+            slow.blend(&observation.conditions, 1.0 / (i + 1) as f64);
         }
         let onset = slow_windows().next()?;
         let mfu = median(slow_windows().map(|observation| observation.mfu))?;

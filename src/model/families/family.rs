@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::heads::{self, Head};
 use super::{layers, masks};
 use crate::model::blocks::{AttentionNames, ExpertNames, MlpNames};
-use crate::model::config::{Config, Dialect};
+use crate::model::config::{Config, KeyAliases};
 use crate::model::error::Result;
 use crate::model::graph::{Block, Matrix};
 use crate::model::rate::{Mask, Side};
@@ -41,7 +41,7 @@ pub struct Paths {
 #[derive(Clone, Copy)]
 pub struct Family {
     pub model_type: &'static str,
-    /// These three make up the family's [`Dialect`].
+    /// These three make up the family's [`KeyAliases`].
     pub spellings: &'static [(&'static str, &'static str)],
     pub defaults: &'static str,
     pub ignores: &'static [&'static str],
@@ -123,8 +123,8 @@ impl Family {
         bare_class: None,
     };
 
-    pub fn dialect(&self) -> Dialect {
-        Dialect { spellings: self.spellings, defaults: self.defaults, ignores: self.ignores }
+    pub fn aliases(&self) -> KeyAliases {
+        KeyAliases { spellings: self.spellings, defaults: self.defaults, ignores: self.ignores }
     }
 }
 

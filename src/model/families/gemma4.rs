@@ -5,7 +5,7 @@ use super::family::{Family, Reading, families};
 use super::{layers, masks};
 use crate::json::Json;
 use crate::model::blocks::{Attention, AttentionNames, ExpertNames, Keys, Mlp, MlpNames, Qkv};
-use crate::model::config::{Config, Dialect};
+use crate::model::config::{Config, KeyAliases};
 use crate::model::error::Result;
 use crate::model::graph::{Block, Matrix, Role, Wire};
 use crate::model::rate::{Mask, Side};
@@ -96,7 +96,7 @@ fn apply_overrides(reading: &Reading, listed: &Json, layer: u64, attention: &mut
     if own.keys().any(|key| key != "head_dim" && key != "num_key_value_heads") {
         return Err(unsupported());
     }
-    let own = Config::new(own, Dialect::PLAIN, format!("per_layer_config.{layer}."));
+    let own = Config::new(own, KeyAliases::PLAIN, format!("per_layer_config.{layer}."));
     attention.head_dim = own.size_or("head_dim", attention.head_dim)?;
     attention.kv_heads = own.divisor("num_key_value_heads", attention.heads, attention.kv_heads)?;
     Ok(())

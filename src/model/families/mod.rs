@@ -12,7 +12,7 @@ mod masks;
 mod seq2seq;
 mod sparse;
 
-use super::config::{Config, Dialect};
+use super::config::{Config, KeyAliases};
 use super::error::{ModelError, Result, shown};
 use super::rate::Side;
 use super::{Layout, Outline};
@@ -84,17 +84,17 @@ fn resolve(model_type: &str, text_type: Option<&str>) -> Result<(&'static Family
     Ok((find(text, "text_config.model_type")?, Some(wrapper)))
 }
 
-pub fn dialect(model_type: &str, text_type: Option<&str>) -> Result<Dialect> {
-    Ok(resolve(model_type, text_type)?.0.dialect())
+pub fn aliases(model_type: &str, text_type: Option<&str>) -> Result<KeyAliases> {
+    Ok(resolve(model_type, text_type)?.0.aliases())
 }
 
 pub fn translate(model_type: &str, values: &Object) -> Result<Layout> {
     let text = values.get("text_config").and_then(Json::as_object);
     let (family, wrapper) = resolve(model_type, text.and_then(|text| text.get("model_type")?.as_str()))?;
-    let outer = Config::new(values, Dialect::PLAIN, "");
+    let outer = Config::new(values, KeyAliases::PLAIN, "");
     let config = match text {
-        Some(text) => Config::new(text, family.dialect(), "text_config."),
-        None => Config::new(values, family.dialect(), ""),
+        Some(text) => Config::new(text, family.aliases(), "text_config."),
+        None => Config::new(values, family.aliases(), ""),
     };
     if let Some(key) = family.refuses.iter().find(|key| config.is_on(key)) {
         return Err(config.unsupported(key));

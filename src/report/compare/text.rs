@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Check, Comparison, Entry};
-use crate::report::units::{date, duration, memory, significant};
+use crate::text::units::{date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, table};
 
 const ABSENT: &str = "-";

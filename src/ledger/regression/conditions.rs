@@ -1,0 +1,91 @@
+//! The circumstances of a window, which are compared with the run's usual ones to find a cause.
+
+use std::collections::BTreeMap;
+
+use crate::ledger::tally::ratio;
+use crate::ledger::window::{RankWindow, Window};
+
+#[derive(Clone, Debug, Default)]
+pub struct Conditions {
+    pub step_seconds: Option<f64>,
+    /// Real tokens over slots.
+    pub fill: Option<f64>,
+    /// Real tokens of one device in one step.
+    pub tokens_per_step: Option<f64>,
+    /// Of the document that the average token is in.
+    pub length: Option<f64>,
+    pub flops_per_token: Option<f64>,
+    pub peak: Option<f64>,
+    pub ranks: BTreeMap<u32, RankConditions>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RankConditions {
+    pub stage: u32,
+    pub data_wait_share: Option<f64>,
+    pub forward_seconds_per_step: Option<f64>,
+    pub clock_hertz: Option<f64>,
+    pub slowdown: Option<f64>,
+}
+
+impl Conditions {
+    pub fn of(window: &Window) -> Conditions {
+        let (tally, figures) = (&window.tally, &window.figures);
+        let over = |top: Option<f64>, bottom: Option<f64>| ratio(top?, bottom?);
+        Conditions {
+            step_seconds: figures.step_seconds,
+            fill: tally.fill.value(),
+            tokens_per_step: figures.tokens_per_second_per_device.zip(figures.step_seconds).map(|(rate, s)| rate * s),
+            length: tally.length.value(),
+            flops_per_token: over(figures.flops_per_second_per_device, figures.tokens_per_second_per_device),
+            peak: over(figures.flops_per_second_per_device, figures.mfu),
+            ranks: window.ranks.iter().map(|window| (window.rank, RankConditions::of(window))).collect(),
+        }
+    }
+
+    /// Moves a running mean towards `other`, by `weight` of the way.
+    pub fn blend(&mut self, other: &Conditions, weight: f64) {
+        let blend = |mean: &mut Option<f64>, value: Option<f64>| {
+            *mean = mean.zip(value).map(|(mean, value)| mean + (value - mean) * weight).or(value).or(*mean);
+        };
+        blend(&mut self.step_seconds, other.step_seconds);
+        blend(&mut self.fill, other.fill);
+        blend(&mut self.tokens_per_step, other.tokens_per_step);
+        blend(&mut self.length, other.length);
+        blend(&mut self.flops_per_token, other.flops_per_token);
+        blend(&mut self.peak, other.peak);
+        for (number, other) in &other.ranks {
+            let rank = self.ranks.entry(*number).or_default();
+            rank.stage = other.stage;
+            blend(&mut rank.data_wait_share, other.data_wait_share);
+            blend(&mut rank.forward_seconds_per_step, other.forward_seconds_per_step);
+            blend(&mut rank.clock_hertz, other.clock_hertz);
+            blend(&mut rank.slowdown, other.slowdown);
+        }
+    }
+
+    pub fn rank(&self, number: u32) -> RankConditions {
+        self.ranks.get(&number).copied().unwrap_or_default()
+    }
+}
+
+impl RankConditions {
+    /// Clocks wander by a step or two at the power cap.
+    const CLOCK_TOLERANCE: f64 = 0.03;
+
+    pub fn of(window: &RankWindow) -> RankConditions {
+        RankConditions {
+            stage: window.stage,
+            data_wait_share: window.tally.data_wait_share(),
+            forward_seconds_per_step: window.tally.forward_seconds_per_step(),
+            clock_hertz: window.readings.clock_hertz.value(),
+            slowdown: window.readings.slowdown.value(),
+        }
+    }
+
+    /// By what share the clock is under its usual.
+    pub fn clock_loss(&self, usual: &RankConditions) -> f64 {
+        let kept = self.clock_hertz.zip(usual.clock_hertz).and_then(|(now, usual)| ratio(now, usual));
+        kept.map(|kept| 1.0 - kept).filter(|loss| *loss > Self::CLOCK_TOLERANCE).unwrap_or(0.0)
+    }
+}

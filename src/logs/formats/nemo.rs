@@ -1,0 +1,39 @@
+//! NeMo and BioNeMo: `Training epoch 0, iteration 40/499 | global_step: 40 | train_step_timing in s: 2 | …`.
+
+use super::fields::{amount, count};
+use super::{Format, Numbering, Parser, lightning};
+use crate::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED};
+use crate::protocol::HiddenPauses;
+
+pub const FORMAT: Format = Format {
+    name: "NeMo",
+    numbering: Numbering::FromZero,
+    warmup_steps: 1,
+    every_rank_logs: false,
+    parser: || Box::new(Nemo),
+};
+
+struct Nemo;
+
+impl Parser for Nemo {
+    fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
+        if let Some(progress) = progress(line) {
+            entries.push(Entry::Progress(progress));
+            entries.extend(line.contains(&format!("iteration {0}/{0} ", progress.step)).then_some(Entry::End));
+        } else if line.contains("Validation: iteration") {
+            entries.push(Entry::Pausing(UNTIMED));
+        } else {
+            entries.extend(lightning::start_or_end(line));
+        }
+    }
+}
+
+fn progress(line: &str) -> Option<Progress> {
+    let seconds = amount(line, "train_step_timing in s:", " ")?;
+    Some(Progress {
+        batch: amount(line, "global_batch_size:", " ").map(Batch::Sequences),
+        // A launcher's timestamps would not tell either: these lines are not flushed, so they may come in bursts.
+        hidden: Some(HiddenPauses::BetweenSteps),
+        ..Progress::of_one_step(count(line, "global_step:", " ")?, Pace::StepSeconds(seconds))
+    })
+}

@@ -1,0 +1,152 @@
+//! The overview of a running daemon.
+
+use super::figures::{Sums, steady_percent};
+use super::history::History;
+use super::notices::{self, sentence};
+use super::overview::{Entry, Notice, Overview, Scope, Sheet, Tone};
+use super::tables;
+use crate::hub::Status;
+use crate::ledger::{HardwareFigures, RankState, RunView, Tally};
+use crate::text::units::counted;
+use crate::text::{grouped, percent};
+
+const RANKS_NAMED: usize = 8;
+/// A window under this share of the baseline is not called usual, even before it counts as a regression.
+const CLEARLY_SLOW: f64 = 0.9;
+
+/// With the sheet of the run `chosen`, or else of the first that goes on.
+pub fn overview(status: &Status, chosen: Option<&str>, history: &History) -> Overview {
+    let shown = status.runs.iter().min_by_key(|view| (Some(&*view.run) != chosen, view.ended.is_some()));
+    Overview {
+        runs: status.runs.iter().map(entry).collect(),
+        sheets: shown.map(|view| sheet(view, history)).into_iter().collect(),
+        devices: tables::devices(&status.hardware.devices),
+        notices: troubles(status),
+    }
+}
+
+fn entry(view: &RunView) -> Entry {
+    let Notice { tone, title, .. } = verdict(view);
+    let mfu = if view.ended.is_some() { view.total.figures.mfu } else { view.mfu };
+    Entry { run: view.run.to_string(), tone, mfu: mfu.map(steady_percent), remark: title }
+}
+
+fn sheet(view: &RunView, history: &History) -> Sheet {
+    let step = view.ranks.iter().filter_map(|rank| rank.step).max();
+    let at = step.map(|step| format!(" at step {}", grouped(step))).unwrap_or_default();
+    Sheet {
+        run: view.run.to_string(),
+        state: format!("{}{at}", state(view)),
+        simulated: view.info.simulated,
+        setup: notices::setup(&view.info),
+        verdict: verdict(view),
+        notices: doubts(view),
+        scopes: scopes(view, history),
+        regressions: view.regressions.iter().map(|it| notices::incident(it, view.ended.is_none())).collect(),
+        ranks: tables::ranks(view),
+    }
+}
+
+fn scopes(view: &RunView, history: &History) -> Vec<Scope> {
+    let (recent, all) = history.series(&view.run);
+    let no_mfu = notices::no_mfu(&view.mfu_unavailable).text;
+    let sums = |tally, hardware, ranks| Sums { tally, hardware, ranks, info: &view.info, no_mfu: &no_mfu };
+    let nothing = (Tally::default(), HardwareFigures::default());
+    let last = match &view.window {
+        Some(window) => sums(&window.tally, &window.hardware, window.ranks.len()),
+        None => sums(&nothing.0, &nothing.1, 0),
+    };
+    let whole = sums(&view.total.tally, &view.total.hardware, view.ranks.len());
+    let mut scopes = vec![last.scope("Last window", recent), whole.scope("Whole run", all)];
+    if view.ended.is_some() {
+        scopes.reverse();
+    }
+    scopes
+}
+
+fn ranks_that_are(view: &RunView, state: RankState) -> Vec<u32> {
+    view.ranks.iter().filter(|rank| rank.state == state).map(|rank| rank.rank).collect()
+}
+
+fn state(view: &RunView) -> &'static str {
+    let states = [RankState::Stalled, RankState::Training, RankState::Paused, RankState::Lost];
+    let found = states.into_iter().find(|&state| view.ranks.iter().any(|rank| rank.state == state));
+    found.unwrap_or(RankState::Finished).into()
+}
+
+fn verdict(view: &RunView) -> Notice {
+    let mfu = if view.ended.is_some() { view.total.figures.mfu } else { view.mfu };
+    let lost = ranks_that_are(view, RankState::Lost);
+    let regressions = counted(view.regressions_total.values().sum(), "regression");
+    if !lost.is_empty() {
+        let title = if view.ended.is_some() { "Ended without finishing" } else { "A rank is lost" };
+        return Notice::new(Tone::Bad, title, sentence(&format!("{} disconnected in mid-run", named(&lost))));
+    }
+    match (mfu, view.regression(), view.mfu_baseline) {
+        (Some(mfu), ..) if mfu > 1.0 => notices::implausible(),
+        _ if view.ended.is_some() => Notice::new(Tone::Plain, "Finished", format!("It had {regressions}.")),
+        (None, ..) => notices::no_mfu(&view.mfu_unavailable),
+        (_, Some(regression), _) => {
+            let incident = notices::incident(regression, true);
+            Notice::new(Tone::Warning, incident.title, incident.summary)
+        }
+        (Some(mfu), None, Some(usual)) if mfu < CLEARLY_SLOW * usual => {
+            let text =
+                format!("The baseline is {}. It takes several slow windows to make a regression.", percent(usual));
+            Notice::new(Tone::Note, "A slow window", text)
+        }
+        (_, None, Some(usual)) => {
+            Notice::new(Tone::Good, "Running as usual", format!("The baseline is {}.", percent(usual)))
+        }
+        (_, None, None) => Notice::new(Tone::Note, "Learning the baseline", "Regressions are caught once it is known."),
+    }
+}
+
+/// What a reader should know before trusting the figures.
+fn doubts(view: &RunView) -> Vec<Notice> {
+    let window = view.window.as_deref();
+    let warning = |title, text: String| Notice::new(Tone::Warning, title, sentence(&text));
+    let missing = window.map(|window| &window.missing_ranks).filter(|missing| !missing.is_empty());
+    let sharing: Vec<_> = view.ranks.iter().filter(|rank| rank.shares_device).map(|rank| rank.rank).collect();
+    let (here, all) = (view.ranks.len(), view.info.world_size);
+    let (uncounted, defaults) = (&view.info.uncounted, &view.info.config_defaults);
+    let doubts = [
+        // Where the run goes on, the verdict says this.
+        (view.ended.is_some() && view.total.figures.mfu.is_none()).then(|| notices::no_mfu(&view.mfu_unavailable)),
+        window.filter(|window| window.mfu_exceeds_ofu == Some(true)).map(|_| {
+            warning("MFU exceeds OFU", "the hardware counted less work than this, so the FLOP count is suspect".into())
+        }),
+        missing.map(|ranks| warning("Incomplete", format!("the last window closed without {}", named(ranks)))),
+        (!sharing.is_empty())
+            .then(|| warning("Shared device", format!("{} must share a device's peak with others", named(&sharing)))),
+        (!uncounted.is_empty()).then(|| warning("Not counted", uncounted.join("; "))),
+        (!defaults.is_empty()).then(|| Notice::new(Tone::Note, "Not in the config", sentence(&defaults.join("; ")))),
+        notices::assumed(&view.assumptions),
+        (here < all as usize).then(|| {
+            Notice::new(Tone::Note, "This node only", format!("These figures cover {here} of the job's {all} ranks."))
+        }),
+    ];
+    doubts.into_iter().flatten().collect()
+}
+
+/// What is wrong with the daemon's sources and sinks.
+fn troubles(status: &Status) -> Vec<Notice> {
+    let health = &status.health;
+    let samplers = status.hardware.sources.iter().filter(|source| !source.is_absent());
+    let samplers = samplers.filter_map(|source| Some((source.source.as_str(), source.problem.as_ref()?.to_string())));
+    let sources = health.sources.iter().filter(|(_, up)| !**up).map(|(name, _)| (*name, "it cannot be read".into()));
+    let sinks = health.sinks.iter().filter(|(_, sink)| sink.up == Some(false));
+    let sinks = sinks.map(|(name, _)| (*name, "the latest export failed, and the daemon's log says why".into()));
+    let refused = Some(health.rejected.values().sum()).filter(|&lines| lines > 0);
+    let refused =
+        refused.map(|lines| ("Refused", format!("{} so far; the daemon's log says why", counted(lines, "message"))));
+    let all = samplers.chain(sources).chain(sinks).chain(refused);
+    all.map(|(title, text): (_, String)| Notice::new(Tone::Warning, title, text + ".")).collect()
+}
+
+fn named(ranks: &[u32]) -> String {
+    let listed: Vec<_> = ranks.iter().take(RANKS_NAMED).map(u32::to_string).collect();
+    let more = ranks.len() - listed.len();
+    let more = if more > 0 { format!(" and {} more", grouped(more as u64)) } else { String::new() };
+    format!("{} {}{more}", if ranks.len() == 1 { "rank" } else { "ranks" }, listed.join(", "))
+}

@@ -1,0 +1,98 @@
+//! The sentences around a run's figures: its inputs, its regressions, and what qualifies it.
+
+use std::collections::BTreeSet;
+
+use super::figures::tflops;
+use super::overview::{Incident, Notice, Tone};
+use crate::ledger::{Cause, Reason, Regression, RunInfo, Unavailable};
+use crate::text::grouped;
+use crate::text::units::{counted, significant};
+
+pub fn setup(info: &RunInfo) -> Vec<String> {
+    let parallel = info.parallel;
+    let sizes = [("tp", parallel.tp), ("pp", parallel.pp), ("cp", parallel.cp), ("ep", parallel.ep)];
+    let sizes: Vec<_> =
+        sizes.iter().filter(|(_, size)| *size > 1).map(|(name, size)| format!("{name} {size}")).collect();
+    let cost = match info.flops_source {
+        "" => String::new(),
+        "declared" | "measured" | "reported" => format!("{} FLOPs", info.flops_source),
+        "daemon" => format!("{} (from --model)", info.model_type),
+        source => format!("{} ({source})", info.model_type),
+    };
+    let peak = info.peak_flops_per_device.map(|peak| {
+        let source = match info.peak_source {
+            "declared" => " (declared)",
+            "daemon" => " (from --peak-tflops)",
+            _ => "",
+        };
+        format!("{} peak {}{source}", info.precision, tflops(peak))
+    });
+    let parts = [
+        Some(cost),
+        info.seq_len.map(|length| format!("sequences of {}", significant(length))),
+        Some(counted(info.world_size.into(), "rank")),
+        Some(sizes.join(", ")),
+        info.device_name.clone(),
+        peak,
+    ];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect()
+}
+
+pub fn no_mfu(gaps: &[Unavailable]) -> Notice {
+    let (tone, title) = match gaps.first().map(|gap| gap.reason) {
+        Some(Reason::Warmup) | None => (Tone::Note, "Warming up"),
+        Some(Reason::Stalled) => (Tone::Bad, "Stalled"),
+        Some(Reason::NoModel) => (Tone::Warning, "No model was given"),
+        Some(Reason::UnknownModel) => (Tone::Warning, "The model is unknown"),
+        Some(Reason::NoSeqLen) => (Tone::Warning, "No sequence length was given"),
+        Some(Reason::NoTokens) => (Tone::Warning, "No tokens are reported"),
+        Some(Reason::UnknownDevice | Reason::UnknownPrecision) => (Tone::Warning, "The peak is unknown"),
+    };
+    Notice::new(tone, title, gaps.iter().map(|gap| sentence(&gap.detail)).collect::<Vec<_>>().join(" "))
+}
+
+pub fn implausible() -> Notice {
+    let text = "No device exceeds its peak. Check the model, the token count and its `token_scope`, and the peak.";
+    Notice::new(Tone::Bad, "Implausible", text)
+}
+
+pub fn assumed(assumptions: &BTreeSet<&str>) -> Option<Notice> {
+    let explained = assumptions.iter().map(|assumption| match *assumption {
+        "no_padding" => "Batches hold no padding; if they do, MFU is too high.",
+        "fixed_length" => "Every document fills its sequence; if they are shorter or packed, MFU is too high.",
+        other => other,
+    });
+    (!assumptions.is_empty()).then(|| Notice::new(Tone::Note, "Assumed", explained.collect::<Vec<_>>().join(" ")))
+}
+
+/// `is_live` says whether the run goes on, and so may still recover.
+pub fn incident(regression: &Regression, is_live: bool) -> Incident {
+    let cause = match regression.cause {
+        Cause::DataWait => "Data wait",
+        Cause::Straggler => "Straggler",
+        Cause::Throttling => "Throttling",
+        Cause::Padding => "Padding",
+        Cause::WorkloadChange => "Workload change",
+        Cause::Unknown => "Unknown cause",
+    };
+    Incident {
+        title: regression.rank.map_or(cause.into(), |rank| format!("{cause}, rank {rank}")),
+        summary: sentence(&regression.summary),
+        outcome: match regression.ended_step {
+            Some(step) => format!("until step {}", grouped(step)),
+            None if is_live => "going on".into(),
+            None => "not recovered".into(),
+        },
+        open: is_live && regression.ended_step.is_none(),
+        step: regression.step,
+        time: Some(regression.time).filter(|time| time.is_finite()),
+        ended_step: regression.ended_step,
+        slow_below: regression.baseline.midpoint(regression.mfu),
+    }
+}
+
+/// A clause, with a capital letter and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.trim_end_matches('.').chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
