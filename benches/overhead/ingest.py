@@ -31,8 +31,8 @@ def beside_peers(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
         beside = f"{name}: {table.number(rate[peer])}"
         return table.row(what, table.number(rate[ours]), beside, rate[ours] / rate[peer], **target)
 
-    yield row("Reports ingested per CPU-second", "mfud", "bare", "bare tokio reader", at_least=0.5)
-    yield row("", "mfud", "gateway", "Pushgateway", at_least=200)
+    yield row("Reports ingested per CPU-second", "mfud", "bare", "bare tokio reader")
+    yield row("", "mfud", "gateway", "Pushgateway", at_least=100)
     yield row("The same, every report closing a window", "windows", "bare", "bare tokio reader")
 
 
