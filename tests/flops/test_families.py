@@ -29,9 +29,33 @@ REFUSED = {
 }
 
 
-def merges_adapters(answer):
-    """PEFT adds an adapter of stacked experts to their weights once a pass, whereas mfud charges it per token."""
-    return any(row["block"].startswith("experts") and row["trainable_parameters"] for row in answer["blocks"])
+def with_adapters_unmerged(line, plain, on_experts):
+    """The oracle's counts if the `on_experts` parameters of adapters on stacked experts ran for each token.
+
+    That is how mfud charges them, whereas PEFT adds them to the experts' weights once a pass. `plain` is without LoRA.
+    """
+    config, everywhere = plain["saved"], line["lora"]["target_modules"] == "all-linear"
+
+    def size(*names):
+        return next(config[name] for name in names if name in config)
+
+    experts = size("n_routed_experts", "moe_num_experts", "num_local_experts", "num_experts")
+    hidden, inner = size("hidden_size"), size("moe_intermediate_size", "intermediate_size")
+    # An adapter's size goes with its matrix's rows plus columns, and the fused gate and up matrix gets twice the rank.
+    # The router's adapter runs for every token.
+    router, expert = (hidden + experts) * everywhere, 2 * (hidden + 2 * inner) + (inner + hidden)
+    in_use = on_experts * (router + size("num_experts_per_tok", "moe_k") * expert) // (router + experts * expert)
+
+    per_parameter = 2 * line["batch"] * line["seq_len"]
+    frozen_and_dense = plain["forward"]["linear"] + per_parameter * (line["params_with_grad"] - on_experts)
+    adapters = per_parameter * in_use
+    forward, train = {**line["forward"], "linear": frozen_and_dense + adapters}, dict(line["train"])
+    if everywhere:
+        # The oracle has filed all the experts' work under "other". A frozen matrix runs twice, and an adapter thrice.
+        train["linear"] += 2 * (frozen_and_dense - line["forward"]["linear"]) + 3 * adapters
+    else:
+        del train["linear"]  # It includes gradients of the merged weights, which cannot be told from the rest.
+    return {**line, "forward": forward, "train": train}
 
 
 def check(model_type, line, config, path):
@@ -45,8 +69,9 @@ def check(model_type, line, config, path):
     answer = json.loads(done.stdout)
     if "lora" in line:
         assert answer["trainable_parameters"] == line["params_with_grad"], case
-        if merges_adapters(answer):
-            return True
+        on_experts = sum(row["trainable_parameters"] for row in answer["blocks"] if row["block"].startswith("experts"))
+        if on_experts:
+            line = with_adapters_unmerged(line, family_lines(model_type)[0], on_experts)
     elif answer["uncounted"][:1] == ["vision tower"]:
         assert answer["parameters"] == pytest.approx(line["params_with_grad"], rel=0.005), case
     # transformers builds mT5 tied whatever the config says, and unties it on loading. mfud counts the checkpoint.
@@ -85,6 +110,7 @@ def oracle():
     return regenerate
 
 
+@pytest.mark.torch
 def test_every_family_matches_as_a_live_config(oracle, tmp_path):
     for model_type in FAMILIES:
         line = family_lines(model_type)[0]
