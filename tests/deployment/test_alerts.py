@@ -9,6 +9,8 @@ from support.history import History, change
 from support.process import ROOT
 from support.rules import rule_groups
 
+pytestmark = pytest.mark.slow
+
 RUN = {"run": "llama"}
 DEVICE = {"job": "mfud", "instance": "node-1", "device": "1"}  # that of rank 3
 

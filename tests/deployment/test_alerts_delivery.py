@@ -14,6 +14,8 @@ from support.prometheus import prometheus
 from support.rules import failing_rules, hurried, hurried_config
 from support.tools import TOOLS, debian
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def webhook():

@@ -15,6 +15,8 @@ from support.process import ROOT, eventually
 from support.prometheus import prometheus
 from support.rules import failing_rules, hurried, hurried_config
 
+pytestmark = pytest.mark.slow
+
 FILES = sorted((ROOT / "dashboards/json").glob("*.json"))
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in FILES}
 TINY_LLAMA = {

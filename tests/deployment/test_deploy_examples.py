@@ -14,6 +14,8 @@ from support.process import BINARY, ROOT, background, eventually, free_port
 from support.prometheus import prometheus, promtool
 from support.tools import debian
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 
 # Doubles for a cluster of one node. The trainer uses the client that `mfud run` provides, and waits to be seen.

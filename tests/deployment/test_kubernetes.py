@@ -17,6 +17,8 @@ from support.cluster_tools import conda
 from support.process import ROOT, background, eventually, free_port
 from support.rules import rule_groups
 
+pytestmark = pytest.mark.slow
+
 KUBERNETES = ROOT / "deploy/kubernetes"
 CRDS = os.environ.get("MFUD_TEST_CRDS")
 RUN_LABELS = {

@@ -10,6 +10,8 @@ from support.process import ROOT
 from support.prometheus import promtool
 from support.rules import RULE_FILES, rule_groups, shard_relabeling
 
+pytestmark = pytest.mark.slow
+
 RUN = {"run": "llama"}
 MFU, WALL_CLOCK_MFU = "run:mfud_mfu:ratio_rate5m", "run:mfud_wall_clock_mfu:ratio_rate5m"
 GOODPUT, COVERAGE = "run:mfud_goodput:ratio_rate5m", "run:mfud_coverage:ratio"

@@ -13,6 +13,8 @@ from support.prometheus import Prometheus, prometheus
 from support.rules import hurried, rule_groups, shard_relabeling
 from support.tools import debian
 
+pytestmark = pytest.mark.slow
+
 SPEED = 15
 
 

@@ -46,6 +46,7 @@ def train(daemon, **hello):
 
 
 @pytest.mark.parametrize("route", ["victoria", "rotel_http", "rotel_grpc"])
+@pytest.mark.slow
 def test_a_real_receiver_ends_up_with_the_names_and_values_of_the_scrape(serve, stack, route, tmp_path):
     endpoint = f"http://{getattr(stack, route)}" + ("/opentelemetry" if route == "victoria" else "")
     env = otel(endpoint, "grpc" if route == "rotel_grpc" else HTTP, HOUR, compression="gzip")

@@ -254,6 +254,7 @@ def test_a_quiet_run_sends_heartbeats(server, start):
     assert all(request.body == {} for request in server.sent("file_stream"))
 
 
+@pytest.mark.heavy
 def test_it_waits_as_long_as_the_server_asks_and_else_backs_off(server, start):
     server.fail("file_stream", Fault(500), Fault(429, {"Retry-After": "1"}))
     rank = start(flush="1h").rank()
@@ -264,6 +265,7 @@ def test_it_waits_as_long_as_the_server_asks_and_else_backs_off(server, start):
     assert first.body == second.body == third.body
 
 
+@pytest.mark.slow
 def test_a_full_queue_loses_its_oldest_rows_and_counts_them(server, start):
     server.answering.clear()
     daemon = start()

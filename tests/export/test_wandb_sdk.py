@@ -13,6 +13,8 @@ from support.daemon import Daemon
 from support.process import eventually
 from support.wandb_server import Fault, WandbServer
 
+pytestmark = pytest.mark.slow
+
 # The SDK is told what mfud should have found: 40% at each tenth step, in a run that is then resumed.
 SDK = """
 import sys, wandb
@@ -144,6 +146,7 @@ def test_rows_and_summaries_agree(sides):
         }
 
 
+@pytest.mark.heavy
 def test_a_throttled_request_is_sent_again_unchanged_after_the_wait(sides):
     for side in sides:
         refused, again = side.sent("file_stream")[:2]

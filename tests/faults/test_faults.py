@@ -16,11 +16,11 @@ import threading
 import time
 
 import pytest
-from faults.job import Job
-from faults.strain import limited, request_for, scrapers
 from pytest import approx
 from training.wire import python
 
+from faults.job import Job
+from faults.strain import limited, request_for, scrapers
 from support.daemon import Daemon
 from support.journal import report
 from support.otlp import Receiver
@@ -144,6 +144,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize("seed", [SEED, *(pytest.param(SEED + more, marks=pytest.mark.heavy) for more in (1, 2))])
+@pytest.mark.slow
 def test_every_fault_in_turn_while_both_sinks_hang(serve, tmp_path, seed):
     draw, journal = random.Random(seed), tmp_path / "journal"
     with WandbServer() as wandb, Receiver("http/protobuf") as otlp:
@@ -166,6 +167,7 @@ def test_every_fault_in_turn_while_both_sinks_hang(serve, tmp_path, seed):
     assert 0 < sum(run["tokens"] for run in report(journal)["runs"] if run["run"] == "r") <= job.tokens_trained
 
 
+@pytest.mark.heavy
 def test_a_wall_clock_that_jumps_enters_no_figure(serve, tmp_path):
     offset = tmp_path / "offset"
     offset.write_text("+0")

@@ -17,6 +17,7 @@ def comm(*args):
     return {plan["strategy"]: {**{part["name"]: part for part in plan["collectives"]}, "total": plan} for plan in plans}
 
 
+@pytest.mark.torch
 def test_payloads_equal_what_pytorch_sends_on_two_ranks():
     config = DATA / "configs/small-llama.json"
     measured = json.loads(torchrun(2, ROOT / "tests/oracle/collectives.py", config, 3).stdout.splitlines()[-1])

@@ -222,6 +222,7 @@ def test_revisions_adapters_and_the_cache_folder(hub, tmp_path):
 
 @pytest.mark.parametrize("is_mirror", [False, True])
 @pytest.mark.parametrize("model", ["org/llama", "org/renamed", "org/stored"])
+@pytest.mark.slow
 def test_the_official_client_finds_what_was_fetched_from_the_hub_or_a_mirror(hub, model, is_mirror, tmp_path):
     from huggingface_hub import hf_hub_download, scan_cache_dir
 

@@ -203,6 +203,7 @@ def test_garbage_between_reports_changes_nothing(replay):
     assert len(monitor.starts) == 1
 
 
+@pytest.mark.heavy
 def test_a_monitor_that_dies_is_restarted_ever_more_slowly_and_counters_go_on(replay):
     report = neuron_report("inf2-2026")
     monitor, daemon = replay(report, mode="once")
@@ -233,7 +234,7 @@ def test_a_monitor_that_hangs_or_prints_only_garbage_is_replaced(serve, tmp_path
     for monitor, daemon in started:
         daemon.until("mfud_device_utilization_ratio")
         assert monitor.starts[0]["pid"] not in monitor.running()
-        assert daemon.stop(timeout=5) == 0
+        assert daemon.stop() == 0
         eventually(lambda monitor=monitor: not monitor.running())
 
 

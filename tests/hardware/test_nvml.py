@@ -223,7 +223,7 @@ def test_sigterm_ends_a_daemon_whose_driver_hangs(serve, tmp_path, call):
     nvml.hang(call)
     daemon = serve("--sample-every", "200ms", env=nvml.env)
     daemon.until_logged("no answer")
-    assert daemon.stop(timeout=5) == 0
+    assert daemon.stop() == 0
 
 
 def test_the_double_is_not_in_the_binary():

@@ -9,6 +9,9 @@ import pytest
 from support.daemon import Daemon
 from support.process import ROOT, eventually, free_port
 
+# The faults are real sleeps, so the verdicts rest on the wall clock.
+pytestmark = [pytest.mark.heavy, pytest.mark.torch]
+
 
 @pytest.fixture(scope="module")
 def daemon():

@@ -1,5 +1,6 @@
 """Programs that the tests need: taken from PATH, or unpacked into an ignored folder without root."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -18,14 +19,20 @@ def debian(program, *packages, suite=None):
     assert shutil.which("apt-get"), f"The tests need `{program}`: put it on PATH."
     target = TOOLS / "debian" / packages[0]
     if not target.exists():
-        options = _apt_options(suite)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            subprocess.run(["apt-get", "-qq", *options, "download", *packages], cwd=scratch, check=True)
-            for package in Path(scratch).glob("*.deb"):
-                subprocess.run(["dpkg", "-x", package, f"{scratch}/root"], check=True)
-            Path(scratch, "root").rename(target)
+        with (target.parent / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Tests that run side by side may want the same program.
+            if not target.exists():
+                _unpack(packages, suite, target)
     return target / "usr/bin" / program
+
+
+def _unpack(packages, suite, target):
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        subprocess.run(["apt-get", "-qq", *_apt_options(suite), "download", *packages], cwd=scratch, check=True)
+        for package in Path(scratch).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", package, f"{scratch}/root"], check=True)
+        Path(scratch, "root").rename(target)
 
 
 def _apt_options(suite):
