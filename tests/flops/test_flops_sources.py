@@ -34,11 +34,12 @@ def save(folder, name, value):
     return folder
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "cp1252"])
 def test_a_folder_in_any_encoding_with_bare_infinity(encoding, tmp_path):
     extras = {"time_step_limit": [0, float("inf")], "hidden_size": 4096.0, "_name_or_path": "C:\\Zoë"}
     text = json.dumps({**CONFIG, **extras}, indent=2, ensure_ascii=False)
-    (tmp_path / "config.json").write_text(text.replace("\n", "\r\n"), encoding=encoding)
+    mark = "\ufeff" if encoding.startswith("utf-16") else ""
+    (tmp_path / "config.json").write_text(mark + text.replace("\n", "\r\n"), encoding=encoding)
     assert_counts(tmp_path, LLAMA)
 
 

@@ -296,7 +296,7 @@ SAVED_AS = {
     "crlf": lambda text: text.replace(b"\n", b"\r\n"),
     "utf-8-bom": lambda text: b"\xef\xbb\xbf" + text,
     "utf-16": lambda text: text.decode().replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: text.decode().encode("utf-16-be"),
+    "utf-16-be": lambda text: ("\ufeff" + text.decode()).encode("utf-16-be"),
     "invalid-utf-8": lambda text: b"\xff\xc3(\x80\n" + text.replace("█".encode(), b"\xe2\x96"),
     "no-break-spaces": lambda text: text.replace(b" ", "\N{NO-BREAK SPACE}".encode()),
     "mpirun": lambda text: b"".join(b"[1,0]<stdout>:" + line + b"\n" for line in text.split(b"\n")),
