@@ -50,6 +50,7 @@ pub fn main() -> ExitCode {
     if !matches!(command, Command::Serve(_) | Command::Run(_) | Command::Demo(_)) {
         end_quietly_on_a_closed_pipe();
     }
+    install_cryptography();
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Run(args) => run::run(args),
@@ -71,6 +72,12 @@ pub fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })
+}
+
+/// Every HTTP client needs this first: reqwest panics without it, even for plain HTTP.
+#[allow(deprecated, reason = "the provider that has post-quantum algorithms needs a larger C toolchain")]
+fn install_cryptography() {
+    _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// Rust ignores SIGPIPE, which is right for a daemon, but makes `mfud devices | head` panic.

@@ -4,10 +4,13 @@ use std::io::{BufReader, Read};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
+use reqwest::Url;
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
 use serde::de::DeserializeOwned;
 
-use crate::text::Printable;
+use crate::text::{Printable, root_cause};
 
 pub const RUNS_PATH: &str = "/api/v1/runs";
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,16 +21,18 @@ pub fn ask<T: DeserializeOwned>(mut address: SocketAddr, path: &str, run: Option
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let agent = ureq::builder().try_proxy_from_env(false).redirects(0).timeout(TIMEOUT).build();
-    let request = agent.get(&format!("http://{address}{path}")).query_pairs(run.map(|run| ("run", run)));
-    let response = request.call().map_err(|error| match error {
-        ureq::Error::Status(..) => anyhow!(stranger(address)),
-        ureq::Error::Transport(error) => {
-            let cause = std::error::Error::source(&error).map_or(error.kind().to_string(), ToString::to_string);
-            anyhow!("no daemon answers at {address}: {}; start `mfud serve`, or give its --listen", Printable(&cause))
-        }
+    let mut url = Url::parse(&format!("http://{address}{path}"))?;
+    if let Some(run) = run {
+        url.query_pairs_mut().append_pair("run", run);
+    }
+    // The daemon speaks plain HTTP, and is asked directly whatever proxy is set.
+    let client = Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).timeout(TIMEOUT).build()?;
+    let response = client.get(url).send().map_err(|error| {
+        let cause = root_cause(error);
+        anyhow!("no daemon answers at {address}: {}; start `mfud serve`, or give its --listen", Printable(&cause))
     })?;
-    let answer = BufReader::new(response.into_reader().take(ANSWER_BYTES));
+    ensure!(response.status().is_success(), stranger(address));
+    let answer = BufReader::new(response.take(ANSWER_BYTES));
     serde_json::from_reader(answer).map_err(|_| anyhow!(stranger(address)))
 }
 

@@ -33,7 +33,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(!(html_is_printed && args.json), "--json and `--html -` would both print: give --html a file");
     let report = args.reader.read(&args.paths)?;
     report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    if let Some(path) = args.html.as_ref().filter(|_| !html_is_printed) {
+    if let Some(path) = &args.html
+        && !html_is_printed
+    {
         write_page(path, &report.runs).with_context(|| format!("--html: cannot write {}", path.display()))?;
     }
     let mut out = BufWriter::new(std::io::stdout().lock());

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use crate::config::Flags;
-use crate::launch::daemon_process::Companion;
+use crate::launch::daemon_process::DaemonProcess;
 use crate::launch::supervisor::{self, Supervisor};
 use crate::launch::{say, signal_probe};
 
@@ -12,11 +12,11 @@ use crate::launch::{say, signal_probe};
 #[derive(clap::Args)]
 pub struct Args {
     /// The command and its arguments, as in `mfud run -- torchrun --nproc-per-node 8 train.py`
-    #[arg(value_name = "COMMAND", required_unless_present = "signal_witness", trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required_unless_present = "signal_probe", trailing_var_arg = true)]
     command: Vec<OsString>,
 
     #[arg(long, hide = true, exclusive = true)]
-    signal_witness: bool,
+    signal_probe: bool,
 
     #[command(flatten)]
     flags: Flags,
@@ -32,22 +32,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if is_disabled() {
         supervisor::become_command(command);
     }
-    let companion = match Companion::start(&args.flags) {
-        Ok(companion) => companion,
+    let daemon = match DaemonProcess::start(&args.flags) {
+        Ok(daemon) => daemon,
         Err(error) => {
             say(format_args!("training goes ahead without mfud: {error:#}"));
             supervisor::become_command(command)
         }
     };
-    command.envs(companion.environment());
+    command.envs(daemon.environment());
     let supervisor = Supervisor::new();
     supervisor::exit_as(match supervisor.run(&mut command) {
         Ok(status) => {
-            companion.finish(&supervisor);
+            daemon.finish(&supervisor);
             status
         }
         Err(error) => {
-            companion.abandon();
+            daemon.abandon();
             supervisor::cannot_run(&command, &error)
         }
     })

@@ -10,8 +10,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::layers::{Layer, Setting, Values, flag_names, key_name};
 use crate::peak::CustomDevice;
-use crate::text::decode;
-use crate::text::{Printable, closest, shortened};
+use crate::text::{Printable, closest, decode, shortened};
 
 const MAX_BYTES: u64 = 1 << 20;
 const PEAKS: &str = "peaks";
@@ -109,7 +108,9 @@ fn explain(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let line = text.lines().nth(number - 1).unwrap_or_default();
     let (key, value) = line.split_once('=').map_or(("", ""), |(key, value)| (key.trim(), value.trim()));
     let is_setting = flag_names().contains(&key.replace('_', "-"));
-    let hint = if line.contains(['“', '”', '‘', '’']) {
+    let hint = if line.contains('\0') {
+        "; this looks like UTF-16 without a byte-order mark: save it as UTF-8"
+    } else if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
     } else if is_setting && error.message().starts_with("unknown field") {
         "; a key of the daemon must stand above the first [[peaks]]"

@@ -22,7 +22,7 @@ pub fn read(spec: Option<&str>) -> anyhow::Result<Option<Value>> {
 pub fn files(spec: &str) -> Vec<PathBuf> {
     let path = Path::new(spec);
     let all = IN_A_FOLDER.iter().map(|name| path.join(name)).chain([path.to_owned()]);
-    all.filter(|_| is_path(spec)).collect()
+    if is_path(spec) { all.collect() } else { Vec::new() }
 }
 
 /// A bare word that names nothing is more likely a misspelt preset than a file to wait for.

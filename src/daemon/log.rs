@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 use super::stderr::Stderr;
 use crate::hub::{Observer, Throttle};
 use crate::ledger::{Event, RunInfo, Unavailable, Window};
+use crate::report::{Detail, setup};
 use crate::text::{Printable, grouped, percent};
 
 /// Sends mfud's own lines to standard error. Those of libraries are left out: they may hold headers and keys.
@@ -64,10 +65,7 @@ impl Observer for EventLogger {
 
 fn introduce(run: &str, info: &RunInfo, reasons: &[Unavailable]) {
     let run = Printable(run);
-    let mut facts = vec![format!("world size {}", info.world_size)];
-    facts.extend(Some(info.model_type.clone()).filter(|model_type| !model_type.is_empty()));
-    facts.extend(info.device_name.clone());
-    facts.extend(info.peak_flops_per_device.map(|peak| format!("{} peak {} TFLOP/s", info.precision, tera(peak))));
+    let mut facts = setup(info, Detail::Full);
     facts.extend(info.simulated.then(|| "simulated".into()));
     info!("{run}: started: {}", Printable(&facts.join(", ")));
     for why in reasons {

@@ -112,7 +112,7 @@ fn scene_at(done: u64) -> (Scene, Option<&'static str>) {
     let mut left = done % STORY.iter().map(|(_, steps, _)| steps).sum::<u64>();
     for (scene, steps, pause) in STORY {
         if left < steps {
-            return (scene, pause.filter(|_| left + 1 == steps));
+            return (scene, if left + 1 == steps { pause } else { None });
         }
         left -= steps;
     }

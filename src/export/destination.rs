@@ -1,7 +1,5 @@
 //! What the sinks that push have in common: their variables, their URLs, and how they speak of failure.
 
-use std::error::Error;
-
 use anyhow::{Context, ensure};
 use reqwest::Url;
 use tokio::runtime::Handle;
@@ -27,12 +25,6 @@ pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 
-/// reqwest panics without this, even for plain HTTP.
-#[allow(deprecated, reason = "the provider that has post-quantum algorithms needs a larger C toolchain")]
-pub fn install_cryptography() {
-    _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 /// A runtime on a thread of its own, for as long as the process lives, so that a sink's work never delays ingest.
 pub fn spawn_runtime(name: &str) -> std::io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -41,11 +33,9 @@ pub fn spawn_runtime(name: &str) -> std::io::Result<Handle> {
     Ok(handle)
 }
 
-/// Why a request got no answer, such as "connection refused". The outer errors say less, and quote the URL.
+/// Why a request got no answer. It leaves out the URL, which may hold a secret.
 pub fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    crate::text::root_cause(error.without_url())
 }
 
 /// A sink that cannot be set up stays down, and the daemon goes on: a pod's trainer may be waiting for it.

@@ -1,40 +1,24 @@
 //! The latest readings and the health of their sources.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use strum::{Display, IntoStaticStr};
 
 use super::Problem;
 use super::reading::{Disk, NeuronNode, Reading};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     Nvml,
     Neuron,
     Disk,
     /// The GPUs of `mfud demo`.
     Simulated,
-}
-
-impl Source {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Nvml => "nvml",
-            Self::Neuron => "neuron",
-            Self::Disk => "disk",
-            Self::Simulated => "simulated",
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
 }
 
 /// What one round of one source found.
@@ -146,7 +130,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// Each source's name, and whether it is up.
     pub fn sources(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.sources.iter().map(|health| (health.source.as_str(), health.up))
+        self.sources.iter().map(|health| (health.source.into(), health.up))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Counters of accelerators and disks.
 //!
 //! Each source runs on a thread of its own, because any of them can hang, and posts what it reads on the [`Board`].
-//! The accelerators' sources fill in the same [`Reading`], so nothing beyond this module knows a vendor.
+//! The accelerators' sources fill in the same [`Reading`], so the ledger treats all vendors alike. Only
+//! `mfud doctor` and the metrics of a vendor's own counters tell them apart.
 
 mod board;
 mod disk;

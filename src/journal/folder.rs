@@ -10,8 +10,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use super::record::{Header, VERSION};
-use crate::text::decode;
-use crate::text::{Printable, shortened};
+use crate::text::{Printable, decode, shortened};
 
 const HEADER_BYTES: u64 = 4096;
 /// Enough for a folder of jobs, each with a folder per node that holds a `.mfud`.
@@ -39,7 +38,8 @@ pub fn is_header(line: &[u8]) -> bool {
 
 /// `None` for any other line, and an error for a header that this release cannot read.
 pub(super) fn parse_header(line: &[u8]) -> anyhow::Result<Option<Header>> {
-    let value = serde_json::from_str::<Value>(&decode(line)).ok();
+    // A line of UTF-16 may end in half a character.
+    let value = serde_json::from_str::<Value>(decode(line).trim_end_matches(char::REPLACEMENT_CHARACTER)).ok();
     let Some(value) = value.filter(|value| value["type"] == "mfud_journal") else { return Ok(None) };
     ensure!(!line.contains(&0), "this journal was saved as UTF-16: convert it with `iconv -f UTF-16 -t UTF-8`");
     if value["v"] != VERSION {

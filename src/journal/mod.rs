@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 pub use folder::{Segment, first_line, is_header};
 pub use player::{Origin, Player, ReplayObserver};
 use recorder::SharedRecorder;
@@ -27,7 +28,7 @@ use crate::hub::{Hub, Service};
 
 /// Start-up waits this long for baselines. Later ones still arrive.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(1);
-const SMALLEST_SIZE: f64 = 1e5;
+const SMALLEST_SIZE: ByteSize = ByteSize::kb(100);
 /// Deleting a segment should cost a small part of the history.
 const SEGMENTS_IN_A_FOLDER: u64 = 16;
 const LARGEST_SEGMENT_BYTES: u64 = 16_000_000;
@@ -72,12 +73,6 @@ pub fn start(options: &Options, hub: &Hub) -> anyhow::Result<Option<Service>> {
 
 /// `500MB`, `2GiB`, or a number of bytes.
 fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_ascii_lowercase();
-    let prefix = unit.strip_suffix('b').unwrap_or(&unit);
-    let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000_f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
-    let bytes = bytes.filter(|bytes| *bytes >= SMALLEST_SIZE);
-    bytes.map(|bytes| bytes as u64).ok_or_else(|| "expected a size of at least 100kB, such as 500MB or 2GiB".into())
+    let bytes = text.trim().parse().ok().filter(|size| *size >= SMALLEST_SIZE).map(|size: ByteSize| size.as_u64());
+    bytes.ok_or_else(|| "expected a size of at least 100kB, such as 500MB or 2GiB".into())
 }

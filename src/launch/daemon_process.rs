@@ -43,7 +43,7 @@ const NOTHING_SEEN: &str = "no training was seen. mfud finds Hugging Face Traine
     Python 3.9+ processes of this node that inherit PYTHONPATH and run without -I, -E or -S. Any other loop needs a \
     mfud.Tracker in the script, or --follow with its log.";
 
-pub struct Companion {
+pub struct DaemonProcess {
     pid: Pid,
     link: UnixStream,
     /// Holds the client and the socket.
@@ -52,9 +52,9 @@ pub struct Companion {
     drain: Duration,
 }
 
-impl Companion {
+impl DaemonProcess {
     /// Returns when ranks can connect. The process must have one thread.
-    pub fn start(flags: &Flags) -> anyhow::Result<Companion> {
+    pub fn start(flags: &Flags) -> anyhow::Result<DaemonProcess> {
         let mut config = flags.load()?;
         let folder = private_folder().context("cannot make a temporary folder; set TMPDIR")?;
         client::install(&client_folder(&folder))?;
@@ -80,7 +80,7 @@ impl Companion {
             _ = waitpid(pid, None);
             bail!("the daemon did not start");
         }
-        Ok(Companion { pid, link, folder, socket, drain: config.options.drain })
+        Ok(DaemonProcess { pid, link, folder, socket, drain: config.options.drain })
     }
 
     /// The variables that put the client into a command's Python processes, and point it at this daemon.

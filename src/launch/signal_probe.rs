@@ -20,19 +20,19 @@ const SPREAD: Duration = Duration::from_millis(100);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// The process ends when this is dropped.
-pub struct Witness(UnixStream);
+pub struct SignalProbe(UnixStream);
 
-impl Witness {
-    pub fn start() -> io::Result<Witness> {
+impl SignalProbe {
+    pub fn start() -> io::Result<SignalProbe> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(ANSWER_WITHIN))?;
         let mut command = Command::new("/proc/self/exe");
         // Not called mfud, so that a signal to all processes of that name is still passed on.
-        command.arg0("witness").args(["run", "--signal-witness"]);
+        command.arg0("witness").args(["run", "--signal-probe"]);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         // SAFETY: setting the mask is async-signal-safe.
         unsafe { command.pre_exec(|| Ok(SigSet::all().thread_set_mask()?)) }.spawn()?;
-        Ok(Witness(ours))
+        Ok(SignalProbe(ours))
     }
 
     pub fn has_had(&mut self, signal: Signal) -> io::Result<bool> {
@@ -43,7 +43,7 @@ impl Witness {
     }
 }
 
-/// The witness's own life: it answers each signal's number on standard input with whether that signal has come.
+/// What the probe's process runs: it answers each signal's number on standard input with whether that signal has come.
 pub fn serve() -> io::Result<()> {
     let mut supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut question = [0];

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::say;
-use super::signal_probe::Witness;
+use super::signal_probe::SignalProbe;
 use crate::daemon;
 use crate::text::Printable;
 
@@ -80,7 +80,7 @@ impl Supervisor {
         // SAFETY: `restore` makes only async-signal-safe calls.
         let child = Pid::from_raw(unsafe { command.pre_exec(restore) }.spawn()?.id().cast_signed());
         // After the command: a signal between the two is then passed on, at worst twice, and never lost.
-        let mut witness = Witness::start().ok();
+        let mut probe = SignalProbe::start().ok();
         loop {
             match self.next_signal(Duration::from_secs(3600)) {
                 Some(Received { signal: Signal::SIGCHLD, .. }) => {
@@ -88,7 +88,7 @@ impl Supervisor {
                         return Ok(status);
                     }
                 }
-                Some(received) if !has_had(child, &received, &mut witness) => _ = kill(child, received.signal),
+                Some(received) if !has_had(child, &received, &mut probe) => _ = kill(child, received.signal),
                 _ => {}
             }
         }
@@ -100,10 +100,10 @@ impl Supervisor {
 }
 
 /// Whether a signal has reached the command too, as Ctrl-C and a scheduler's kill do, or came from it.
-fn has_had(child: Pid, received: &Received, witness: &mut Option<Witness>) -> bool {
-    let seen = witness.as_mut().and_then(|witness| witness.has_had(received.signal).ok());
+fn has_had(child: Pid, received: &Received, probe: &mut Option<SignalProbe>) -> bool {
+    let seen = probe.as_mut().and_then(|probe| probe.has_had(received.signal).ok());
     if seen.is_none() {
-        *witness = None;
+        *probe = None;
     }
     let typed = received.sender.is_none() && matches!(received.signal, Signal::SIGINT | Signal::SIGQUIT);
     received.sender == Some(child) || (seen.unwrap_or(typed) && getpgid(Some(child)) == Ok(getpgrp()))

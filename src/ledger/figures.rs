@@ -1,8 +1,9 @@
-//! The figures that a tally gives: MFU and its kin, and where the rest of the peak went.
+//! The figures that a tally gives: MFU, the figures related to it, and where the rest of the peak went.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use super::tally::{Tally, WithPeak, ratio};
 use super::unavailable::NoGoodput;
@@ -38,6 +39,43 @@ pub struct Breakdown {
     pub remainder: f64,
 }
 
+/// What a share of a [`Breakdown`] went into. In snake case it is the label of the share in metrics.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum ShareKind {
+    Model,
+    Padding,
+    Recomputation,
+    DataWait,
+    Throttling,
+    Warmup,
+    Restart,
+    Pause,
+    Remainder,
+}
+
+impl ShareKind {
+    /// For people. `pause` is the name of the pause, where the share is one.
+    pub fn name(self, pause: &str) -> String {
+        match self {
+            Self::Model => "model FLOPs".into(),
+            Self::Padding => "padding".into(),
+            Self::Recomputation => "recomputation".into(),
+            Self::DataWait => "data wait".into(),
+            Self::Throttling => "throttling".into(),
+            Self::Warmup => "warm-up".into(),
+            Self::Restart => "restarts".into(),
+            Self::Pause => format!("pause: {pause}"),
+            Self::Remainder => "remainder".into(),
+        }
+    }
+
+    /// What it consists of, where its name does not say.
+    pub fn contents(self) -> Option<&'static str> {
+        (self == Self::Remainder).then_some("kernels, communication")
+    }
+}
+
 impl Figures {
     pub fn of(tally: &Tally) -> Figures {
         let WithPeak { flops, capacity, bf16_capacity, .. } = &tally.with_peak;
@@ -50,9 +88,9 @@ impl Figures {
             flops_per_second_per_device: tally.flop_rate.value(),
             tokens_per_second_per_device: tally.throughput.value(),
             step_seconds: tally.step_seconds.value(),
-            goodput: ratio(tally.seconds.train, tally.seconds.sum()).filter(|_| shows_pauses),
+            goodput: if shows_pauses { ratio(tally.seconds.train, tally.seconds.sum()) } else { None },
             goodput_unavailable: tally.hidden_pauses.map(NoGoodput),
-            breakdown: Breakdown::of(&tally.with_peak).filter(|_| shows_pauses),
+            breakdown: if shows_pauses { Breakdown::of(&tally.with_peak) } else { None },
         }
     }
 
@@ -87,22 +125,18 @@ impl Breakdown {
         })
     }
 
-    /// Each share with its kind, and with its name where the kind is `pause`.
-    pub fn shares(&self) -> impl Iterator<Item = (&'static str, &str, f64)> {
+    /// Each share with its kind, and with its name where it is a pause.
+    pub fn shares(&self) -> impl Iterator<Item = (ShareKind, &str, f64)> {
         let fixed = [
-            ("model", self.model),
-            ("padding", self.padding),
-            ("recomputation", self.recomputation),
-            ("data_wait", self.data_wait),
-            ("throttling", self.throttling),
-            ("warmup", self.warmup),
-            ("restart", self.restart),
+            (ShareKind::Model, "", self.model),
+            (ShareKind::Padding, "", self.padding),
+            (ShareKind::Recomputation, "", self.recomputation),
+            (ShareKind::DataWait, "", self.data_wait),
+            (ShareKind::Throttling, "", self.throttling),
+            (ShareKind::Warmup, "", self.warmup),
+            (ShareKind::Restart, "", self.restart),
         ];
-        let pauses = self.pauses.iter().map(|(name, share)| ("pause", name.as_str(), *share));
-        fixed.map(|(kind, share)| (kind, "", share)).into_iter().chain(pauses).chain([(
-            "remainder",
-            "",
-            self.remainder,
-        )])
+        let pauses = self.pauses.iter().map(|(name, share)| (ShareKind::Pause, name.as_str(), *share));
+        fixed.into_iter().chain(pauses).chain([(ShareKind::Remainder, "", self.remainder)])
     }
 }

@@ -1,6 +1,7 @@
 //! Why a figure is absent, and where a default stands in for a measurement.
 
 use serde::{Serialize, Serializer};
+use strum::IntoStaticStr;
 
 use crate::protocol::HiddenPauses;
 use crate::text::shortened;
@@ -12,8 +13,9 @@ pub struct Unavailable {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     NoModel,
     UnknownModel,
@@ -28,21 +30,6 @@ pub enum Reason {
 impl Reason {
     pub fn because(self, detail: impl AsRef<str>) -> Unavailable {
         Unavailable { reason: self, detail: shortened(detail.as_ref(), 2048) }
-    }
-}
-
-impl From<Reason> for &'static str {
-    fn from(reason: Reason) -> Self {
-        match reason {
-            Reason::NoModel => "no_model",
-            Reason::UnknownModel => "unknown_model",
-            Reason::NoSeqLen => "no_seq_len",
-            Reason::NoTokens => "no_tokens",
-            Reason::UnknownDevice => "unknown_device",
-            Reason::UnknownPrecision => "unknown_precision",
-            Reason::Warmup => "warmup",
-            Reason::Stalled => "stalled",
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::protocol::{Message, Report};
 /// The ledger learns how often a rank reports from when its reports arrive, and the lines that a log already held arrive
 /// all at once. Later lines that are further apart than this would look like stalls, so the last report is repeated.
 const SPARSE_SECONDS: f64 = 30.0;
-/// As many as the ledger allows any rank.
+/// A job counts as stalled after this many of its usual gaps between lines, as any rank does in the ledger.
 const GAPS_ALLOWED: f64 = 5.0;
 
 pub struct Connection {
@@ -56,7 +56,11 @@ impl Connection {
         let (now, stall_after) = (self.hub.now(), self.stall_after());
         let is_due = now - self.sent > stall_after / 2.0;
         let is_early = now - self.logged + stall_after < self.patience();
-        if let Some(report) = self.report.clone().filter(|_| self.gap > SPARSE_SECONDS && is_due && is_early) {
+        if self.gap > SPARSE_SECONDS
+            && is_due
+            && is_early
+            && let Some(report) = self.report.clone()
+        {
             self.submit(Message::Step(report));
         }
     }
@@ -68,7 +72,7 @@ impl Connection {
         }
     }
 
-    /// The ledger's, which a reload may have changed.
+    /// Read from the ledger each time, since a reload may have changed it.
     fn stall_after(&self) -> f64 {
         self.hub.with_ledger(|ledger, _| ledger.settings().stall_after)
     }

@@ -11,7 +11,7 @@ pub enum Entry {
     Pausing(&'static str),
     /// A pause of so many seconds is over.
     Paused(&'static str, f64),
-    /// A pause has come that the trainer's timer does not stop for. It upsets the times of so many steps from here.
+    /// A pause has come that the trainer's timer does not stop for. It affects the times of so many steps from here.
     Interruption(u64),
     /// Training is complete.
     End,
@@ -29,7 +29,7 @@ pub struct Progress {
     /// How many steps the line measured, where it can tell without another line.
     pub measured: Option<u64>,
     pub pace: Pace,
-    pub batch: Option<Batch>,
+    pub batch: Option<BatchSize>,
     /// The line's timestamp, in seconds.
     pub clock: Option<f64>,
     /// Where any pauses since the line before would be, if nothing in the log can show them.
@@ -46,7 +46,7 @@ pub enum Pace {
 
 /// The work of one step, over all devices.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Batch {
+pub enum BatchSize {
     Sequences(f64),
     Tokens(f64),
 }

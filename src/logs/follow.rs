@@ -107,7 +107,7 @@ impl Follower {
         let outcome = loop {
             match self.tail.next() {
                 Ok(Growth::Bytes(bytes)) => self.reader.push(&bytes),
-                Ok(Growth::Replaced) => self.reader.cut_line(),
+                Ok(Growth::Replaced) => self.reader.begin_file(),
                 Ok(Growth::Nothing) => break Ok(()),
                 Err(error) => break Err(error),
             }

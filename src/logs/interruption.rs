@@ -14,8 +14,8 @@ use crate::protocol::HiddenPauses;
 const PACES_KEPT: usize = 5;
 /// Pauses that follow each other closely are reported after this many steps at the latest.
 const LONGEST: u64 = 16;
-/// With more upset lines in a row the job may have slowed down unseen, so its usual pace is no longer known.
-const MOST_UPSET_LINES: u64 = 8;
+/// With more affected lines in a row the job may have slowed down unseen, so its usual pace is no longer known.
+const MOST_AFFECTED_LINES: u64 = 8;
 
 /// Steps in a row. `from` and `to` count completed steps.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ pub struct Stretch {
     pub to: u64,
     pub seconds: f64,
     pub tokens: f64,
-    /// What their time goes by: tokens where a log gives rates, else steps, which take as long however padded they are.
+    /// What their time is proportional to: tokens where a log gives rates, else steps, whose time ignores padding.
     work: f64,
     /// A line stands for steps that it did not measure.
     skips_steps: bool,
@@ -41,27 +41,27 @@ impl Stretch {
 
 #[derive(Default)]
 pub struct Interruptions {
-    /// The last step whose time is upset.
+    /// The last step whose time may include some of a pause.
     until: u64,
     held: Option<Stretch>,
-    /// Seconds per unit of work of the latest lines that were not upset.
+    /// Seconds per unit of work of the latest lines that were not affected.
     paces: VecDeque<f64>,
-    upset_lines: u64,
+    affected_lines: u64,
 }
 
 impl Interruptions {
-    pub fn upset_until(&mut self, step: u64) {
+    pub fn affect_until(&mut self, step: u64) {
         self.until = step;
     }
 
-    /// Keeps a line's steps if they are upset, and returns whether it did.
+    /// Keeps a line's steps if they are affected, and returns whether it did.
     pub fn hold(&mut self, line: Stretch) -> bool {
-        let is_upset = line.from < self.until;
-        self.upset_lines = if is_upset { self.upset_lines + 1 } else { 0 };
-        if self.upset_lines > MOST_UPSET_LINES {
+        let is_affected = line.from < self.until;
+        self.affected_lines = if is_affected { self.affected_lines + 1 } else { 0 };
+        if self.affected_lines > MOST_AFFECTED_LINES {
             self.paces.clear();
         }
-        if is_upset {
+        if is_affected {
             self.held = Some(self.held.map_or(line, |held| Stretch {
                 to: line.to,
                 seconds: held.seconds + line.seconds,
@@ -71,10 +71,10 @@ impl Interruptions {
                 ..held
             }));
         }
-        is_upset
+        is_affected
     }
 
-    /// Without a pace from before, they wait for that of the next line.
+    /// Whether the held steps can be reported. If no usual pace is known yet, they wait for the next line to give one.
     pub fn is_due(&self) -> bool {
         let is_over = |held: Stretch| held.to >= self.until && !self.paces.is_empty();
         self.held.is_some_and(|held| is_over(held) || held.to - held.from >= LONGEST)

@@ -1,6 +1,6 @@
 //! What a log does not say about its job.
 
-use super::entry::{Batch, Pace, Progress};
+use super::entry::{BatchSize, Pace, Progress};
 use crate::ledger::Settings;
 use crate::model::Recompute;
 use crate::model_source;
@@ -123,9 +123,9 @@ impl JobOptions {
     }
 
     pub(super) fn tokens_per_step(&self, line: &Progress) -> Option<f64> {
-        match line.batch.or(self.global_batch_size.map(|size| Batch::Sequences(size.into())))? {
-            Batch::Tokens(tokens) => Some(tokens),
-            Batch::Sequences(sequences) => Some(sequences * f64::from(self.seq_len?)),
+        match line.batch.or(self.global_batch_size.map(|size| BatchSize::Sequences(size.into())))? {
+            BatchSize::Tokens(tokens) => Some(tokens),
+            BatchSize::Sequences(sequences) => Some(sequences * f64::from(self.seq_len?)),
         }
     }
 

@@ -1,4 +1,4 @@
-//! From a log's bytes to the protocol's messages. It is pure, so a log gives the same read whole or followed.
+//! From a log's bytes to the protocol's messages. It is pure, so a log gives the same messages whether it is read whole or followed.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -33,14 +33,16 @@ impl Reader {
         self.lines = lines;
     }
 
-    /// The bytes that follow are not the rest of the current line.
-    pub fn cut_line(&mut self) {
+    /// The bytes that follow are of another file, so they do not continue the current line or its encoding.
+    pub fn begin_file(&mut self) {
         mem::take(&mut self.lines).flush(|line| self.line(line));
     }
 
     /// Reports what was waiting for more lines.
     pub fn flush(&mut self) {
-        self.cut_line();
+        let mut lines = mem::take(&mut self.lines);
+        lines.flush(|line| self.line(line));
+        self.lines = lines;
         let entries = self.recogniser.flush();
         self.take(entries);
         if let Some(format) = self.format() {
@@ -76,9 +78,10 @@ impl Reader {
         self.timeline.reporter.has_reported()
     }
 
-    /// The flags for want of which nothing is reported. Once something is, a line that lacks a field is a damaged one.
+    /// The flags that must be given before anything can be reported. After a first report there are none: a line that
+    /// lacks a field is then taken to be damaged.
     pub fn missing(&self) -> Vec<&'static str> {
-        self.timeline.missing.iter().copied().filter(|_| !self.has_reported()).collect()
+        if self.has_reported() { Vec::new() } else { self.timeline.missing.iter().copied().collect() }
     }
 
     fn line(&mut self, line: &str) {

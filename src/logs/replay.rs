@@ -66,7 +66,7 @@ pub fn replay(
 }
 
 fn check_peak(job: &JobOptions, settings: &Settings) -> anyhow::Result<()> {
-    let Some(name) = job.device.as_deref().filter(|_| settings.peak_tflops.is_none()) else { return Ok(()) };
+    let (Some(name), None) = (&job.device, settings.peak_tflops) else { return Ok(()) };
     let precision = job.precision.unwrap_or_default();
     let table = PeakTable::with_custom(&settings.peaks)?;
     if table.find(name).and_then(|device| device.flops(precision)).is_none() {

@@ -50,7 +50,7 @@ impl Reporter {
         });
     }
 
-    /// Says of the report just made that it cannot show its pauses, if that is so.
+    /// Marks the latest report as one whose pauses the log does not show, where that is so.
     pub fn mark(&mut self, hidden: Option<HiddenPauses>) {
         if let Some((_, Message::Step(report))) = self.messages.last_mut() {
             report.hidden_pauses = report.hidden_pauses.max(hidden);

@@ -22,7 +22,7 @@ const BY_TIMESTAMPS: &str = "this log gives rates, which settle MFU; step times 
 pub struct Timeline {
     job: JobOptions,
     pub reporter: Reporter,
-    /// The flags for want of which lines have been left out.
+    /// The flags that were not given, so that lines had to be left out.
     pub missing: BTreeSet<&'static str>,
     pub notes: Vec<&'static str>,
     attempt: Attempt,
@@ -229,7 +229,7 @@ impl Timeline {
     /// A pause that the timer runs through. What of it falls into warm-up counts as warm-up.
     fn interrupt(&mut self, steps: u64) {
         if let (Phase::Running { warm_until }, Some(latest)) = (self.attempt.phase, self.attempt.latest) {
-            self.attempt.interruptions.upset_until(latest.step + steps);
+            self.attempt.interruptions.affect_until(latest.step + steps);
             if latest.step >= warm_until {
                 self.reporter.pausing(UNTIMED);
             }

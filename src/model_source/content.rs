@@ -7,11 +7,12 @@ use crate::json::without_non_finite;
 use crate::text::decode;
 
 /// How the text begins where the parser stopped, and what to do about it.
-const HINTS: [(&[&str], &str); 6] = [
+const HINTS: [(&[&str], &str); 7] = [
     (&["//", "/*", "#"], "JSON has no comments"),
     (&["```"], "remove the Markdown fence around it"),
     (&["'", "“", "”", "‘", "’"], "use straight double quotes"),
     (&["True", "False", "None"], "write true, false and null, not Python's words for them"),
+    (&["\0"], "this looks like UTF-16 without a byte-order mark: save it as UTF-8"),
     (&["<"], "this is a web page: download the raw file"),
     (&["version https://git-lfs"], "this is a pointer of Git LFS: run `git lfs pull`"),
 ];

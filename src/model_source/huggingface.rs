@@ -10,13 +10,17 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ureq::{RedirectAuthHeaders, Response};
+use reqwest::blocking::{Client, Response};
+use reqwest::header::{AUTHORIZATION, HeaderMap};
+use reqwest::redirect::Policy;
+use reqwest::{Method, StatusCode};
 
 use super::{MAX_BYTES, shown};
+use crate::text::{Printable, root_cause};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const REDIRECTS: u32 = 5;
+const REDIRECTS: usize = 5;
 const PROXY_VARIABLES: [&str; 6] = ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
 pub struct Id {
@@ -85,13 +89,13 @@ impl Id {
 impl Remote {
     fn download_first(&self, files: &[&'static str]) -> Result<Download> {
         for &file in files {
-            let Some(response) = self.ask("GET", file, REDIRECTS)? else { continue };
+            let Some(response) = self.ask(Method::GET, file, REDIRECTS)? else { continue };
             // A redirect to a file store hides the commit, and one for a renamed model has yet to name it.
-            let by_head = |redirects| commit_of(&self.ask("HEAD", file, redirects).ok()??);
+            let by_head = |redirects| commit_of(&self.ask(Method::HEAD, file, redirects).ok()??);
             let commit = commit_of(&response).or_else(|| by_head(0)).or_else(|| by_head(REDIRECTS));
             let commit = commit.context("the answer names no commit, so it is not a Hub's; check HF_ENDPOINT")?;
             let mut bytes = Vec::new();
-            response.into_reader().take(MAX_BYTES + 1).read_to_end(&mut bytes).context("the download broke off")?;
+            response.take(MAX_BYTES + 1).read_to_end(&mut bytes).context("the download broke off")?;
             ensure!(bytes.len() as u64 <= MAX_BYTES, "its {file} on the Hub is over 4 MiB");
             return Ok(Download { file, commit, bytes });
         }
@@ -99,15 +103,19 @@ impl Remote {
     }
 
     /// `None` if there is no such file.
-    fn ask(&self, method: &str, file: &str, redirects: u32) -> Result<Option<Response>> {
-        let agent = ureq::builder().try_proxy_from_env(true).user_agent(concat!("mfud/", env!("CARGO_PKG_VERSION")));
-        let agent = agent.redirects(redirects).redirect_auth_headers(RedirectAuthHeaders::SameHost).build();
-        let mut request = agent.request(method, &format!("{}/{file}", self.url));
+    fn ask(&self, method: Method, file: &str, redirects: usize) -> Result<Option<Response>> {
+        let client = || {
+            let policy = if redirects == 0 { Policy::none() } else { Policy::limited(redirects) };
+            Client::builder().user_agent(concat!("mfud/", env!("CARGO_PKG_VERSION"))).redirect(policy).timeout(None)
+        };
+        // A machine without root certificates can still reach a mirror over plain HTTP.
+        let client = client().build().or_else(|_| client().tls_certs_only([]).build())?;
+        let mut request = client.request(method, format!("{}/{file}", self.url));
         if let Some(token) = &self.token {
-            request = request.set("Authorization", &format!("Bearer {token}"));
+            request = request.headers(HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {token}").parse()?)]));
         }
-        match request.call() {
-            Err(ureq::Error::Status(404, _)) => Ok(None),
+        match request.send().and_then(Response::error_for_status) {
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
             outcome => outcome.map(Some).map_err(explain),
         }
     }
@@ -116,7 +124,7 @@ impl Remote {
 /// It becomes a folder's name.
 fn commit_of(response: &Response) -> Option<String> {
     let is_hash = |hash: &&str| (1..=64).contains(&hash.len()) && hash.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    response.header("X-Repo-Commit").filter(is_hash).map(String::from)
+    response.headers().get("X-Repo-Commit")?.to_str().ok().filter(is_hash).map(String::from)
 }
 
 /// A plain file, as the Hub's own client stores where there are no links. A trainer never sees half of it.
@@ -132,7 +140,7 @@ fn store(path: &Path, bytes: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}; set HF_HOME to a folder that can be written", shown(path)))
 }
 
-/// The library's own timeout leaves out the lookup of names. A download that is given up ends with the process.
+/// One deadline for all the requests and lookups of names. A download that is given up ends with the process.
 fn within_timeout(download: impl FnOnce() -> Result<Download> + Send + 'static) -> Result<Download> {
     let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
     let timeout = seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
@@ -143,18 +151,17 @@ fn within_timeout(download: impl FnOnce() -> Result<Download> + Send + 'static) 
 }
 
 /// Leaves out the URL, in which an endpoint may carry a password.
-fn explain(error: ureq::Error) -> anyhow::Error {
-    match error {
-        ureq::Error::Status(status @ (401 | 403), _) => {
-            anyhow!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
+fn explain(error: reqwest::Error) -> anyhow::Error {
+    let problem = match error.status().map(|status| status.as_u16()) {
+        Some(status @ (401 | 403)) => {
+            format!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
         }
-        ureq::Error::Status(status, _) => anyhow!("the Hub answered {status}"),
-        ureq::Error::Transport(error) => {
-            // The library takes even an empty proxy variable at its word, and does not read NO_PROXY.
-            let proxy = PROXY_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some());
-            let through = proxy.map(|name| format!(" through the proxy in {name}; unset it to connect directly"));
-            anyhow!("cannot reach the Hub ({}){}", error.kind(), through.unwrap_or_default())
-        }
+        Some(status) => format!("the Hub answered {status}"),
+        None => format!("cannot reach the Hub ({})", Printable(&root_cause(error.without_url()))),
+    };
+    match PROXY_VARIABLES.into_iter().find(|name| variable(name).is_some()) {
+        Some(name) => anyhow!("{problem}; if the proxy in {name} is at fault, add the Hub's host to NO_PROXY"),
+        None => anyhow!(problem),
     }
 }
 

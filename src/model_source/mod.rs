@@ -54,9 +54,9 @@ fn locate(spec: &str) -> Result<Option<PathBuf>> {
     let problem = format!("`{}` is not a file, a folder or a preset ({hint})", shown(path));
     // A mistyped path is not sent to the Hub.
     let is_local = spec.ends_with(".json") || path.parent().is_some_and(Path::is_dir);
-    match huggingface::Id::parse(spec).filter(|_| !is_local) {
-        Some(id) => id.fetch_first(&[CONFIG, ADAPTER_CONFIG]).map(Some).context(problem),
-        None => bail!(problem),
+    match huggingface::Id::parse(spec) {
+        Some(id) if !is_local => id.fetch_first(&[CONFIG, ADAPTER_CONFIG]).map(Some).context(problem),
+        _ => bail!(problem),
     }
 }
 

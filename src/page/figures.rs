@@ -1,6 +1,6 @@
 //! Each figure with its formula, and the sums that went into it.
 
-use super::notices::sentence;
+use super::notices::{capitalised, sentence};
 use super::overview::{Figure, Scope, Series, Share};
 use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
 use crate::text::units::{duration, memory, precise, significant};
@@ -72,7 +72,7 @@ impl Sums<'_> {
                 "All that the devices computed, whether the model needed it or not.",
                 unless_declared("A declared cost does not tell what is recomputed."),
             );
-        [Some(mfu), Some(full), Some(bf16).filter(|_| self.info.precision != "bf16"), Some(hfu)].into_iter().flatten()
+        [Some(mfu), Some(full), (self.info.precision != "bf16").then_some(bf16), Some(hfu)].into_iter().flatten()
     }
 
     fn of_time(&self, figures: &Figures) -> [Figure; 4] {
@@ -142,7 +142,7 @@ impl Sums<'_> {
     fn capacity(&self, flops: f64) -> String {
         let seconds = self.tally.flop_rate.bottom;
         if is_close(self.tally.flop_rate.top, self.tally.with_peak.flops.model) && seconds > 0.0 {
-            format!("{} × {}", tflops(flops / seconds), device_time(seconds))
+            format!("{} TFLOP/s × {}", precise(flops / seconds / 1e12), device_time(seconds))
         } else {
             scaled(flops, "FLOP")
         }
@@ -169,29 +169,15 @@ impl Figure {
 }
 
 fn shares(breakdown: &Breakdown) -> Vec<Share> {
-    let share = |(kind, pause, share): (&str, &str, f64)| {
-        let name = match kind {
-            "model" => "Model FLOPs".into(),
-            "padding" => "Padding".into(),
-            "recomputation" => "Recomputation".into(),
-            "data_wait" => "Data wait".into(),
-            "throttling" => "Throttling".into(),
-            "warmup" => "Warm-up".into(),
-            "restart" => "Restarts".into(),
-            "pause" => format!("Pause: {pause}"),
-            _ => "Remainder: kernels, communication".into(),
-        };
-        Share { kind: kind.into(), name, share }
-    };
-    breakdown.shares().map(share).collect()
+    let shares = breakdown.shares().map(|(kind, pause, share)| {
+        let contents = kind.contents().map(|contents| format!(": {contents}")).unwrap_or_default();
+        Share { kind: <&str>::from(kind).into(), name: capitalised(&kind.name(pause)) + &contents, share }
+    });
+    shares.collect()
 }
 
 fn is_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-9 * a.abs()
-}
-
-pub fn tflops(rate: f64) -> String {
-    format!("{} TFLOP/s", precise(rate / 1e12))
 }
 
 fn tokens(count: f64) -> String {

@@ -1,12 +1,13 @@
 //! The overview of a running daemon.
 
 use super::figures::{Sums, steady_percent};
-use super::history::History;
 use super::notices::{self, sentence};
 use super::overview::{Entry, Notice, Overview, Scope, Sheet, Tone};
 use super::tables;
+use super::timelines::Timelines;
 use crate::hub::Status;
 use crate::ledger::{HardwareFigures, RankState, RunView, Tally};
+use crate::report::{Detail, setup};
 use crate::text::units::counted;
 use crate::text::{grouped, percent};
 
@@ -15,11 +16,11 @@ const RANKS_NAMED: usize = 8;
 const CLEARLY_SLOW: f64 = 0.9;
 
 /// With the sheet of the run `chosen`, or else of the first that goes on.
-pub fn overview(status: &Status, chosen: Option<&str>, history: &History) -> Overview {
+pub fn overview(status: &Status, chosen: Option<&str>, timelines: &Timelines) -> Overview {
     let shown = status.runs.iter().min_by_key(|view| (Some(&*view.run) != chosen, view.ended.is_some()));
     Overview {
         runs: status.runs.iter().map(entry).collect(),
-        sheets: shown.map(|view| sheet(view, history)).into_iter().collect(),
+        sheets: shown.map(|view| sheet(view, timelines)).into_iter().collect(),
         devices: tables::devices(&status.hardware.devices),
         notices: troubles(status),
     }
@@ -31,24 +32,24 @@ fn entry(view: &RunView) -> Entry {
     Entry { run: view.run.to_string(), tone, mfu: mfu.map(steady_percent), remark: title }
 }
 
-fn sheet(view: &RunView, history: &History) -> Sheet {
+fn sheet(view: &RunView, timelines: &Timelines) -> Sheet {
     let step = view.ranks.iter().filter_map(|rank| rank.step).max();
     let at = step.map(|step| format!(" at step {}", grouped(step))).unwrap_or_default();
     Sheet {
         run: view.run.to_string(),
         state: format!("{}{at}", state(view)),
         simulated: view.info.simulated,
-        setup: notices::setup(&view.info),
+        setup: setup(&view.info, Detail::Full),
         verdict: verdict(view),
         notices: doubts(view),
-        scopes: scopes(view, history),
+        scopes: scopes(view, timelines),
         regressions: view.regressions.iter().map(|it| notices::incident(it, view.ended.is_none())).collect(),
         ranks: tables::ranks(view),
     }
 }
 
-fn scopes(view: &RunView, history: &History) -> Vec<Scope> {
-    let (recent, all) = history.series(&view.run);
+fn scopes(view: &RunView, timelines: &Timelines) -> Vec<Scope> {
+    let (recent, all) = timelines.series(&view.run);
     let no_mfu = notices::no_mfu(&view.mfu_unavailable).text;
     let sums = |tally, hardware, ranks| Sums { tally, hardware, ranks, info: &view.info, no_mfu: &no_mfu };
     let nothing = (Tally::default(), HardwareFigures::default());
@@ -133,7 +134,7 @@ fn doubts(view: &RunView) -> Vec<Notice> {
 fn troubles(status: &Status) -> Vec<Notice> {
     let health = &status.health;
     let samplers = status.hardware.sources.iter().filter(|source| !source.is_absent());
-    let samplers = samplers.filter_map(|source| Some((source.source.as_str(), source.problem.as_ref()?.to_string())));
+    let samplers = samplers.filter_map(|source| Some((source.source.into(), source.problem.as_ref()?.to_string())));
     let sources = health.sources.iter().filter(|(_, up)| !**up).map(|(name, _)| (*name, "it cannot be read".into()));
     let sinks = health.sinks.iter().filter(|(_, sink)| sink.up == Some(false));
     let sinks = sinks.map(|(name, _)| (*name, "the latest export failed, and the daemon's log says why".into()));

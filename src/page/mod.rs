@@ -3,22 +3,22 @@
 //! Every word and figure is settled here, in an [`Overview`]. The script in `assets` and `mfud status` only lay it out.
 
 mod figures;
-mod history;
 mod live;
 mod notices;
 pub mod overview;
 mod recorded;
 mod tables;
 mod timeline;
+mod timelines;
 
 use axum::extract::{Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use history::History;
 use overview::Overview;
 use serde::Deserialize;
+use timelines::Timelines;
 
 use crate::hub::Hub;
 use crate::report;
@@ -39,8 +39,8 @@ const SCRIPT: &str = concat!(
 const POLICY: &str = "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
 
 pub fn routes(hub: &Hub) -> Router {
-    let history = History::default();
-    hub.observe(history.clone());
+    let timelines = Timelines::default();
+    hub.observe(timelines.clone());
     // The addresses are relative, so that the page also works behind a proxy that adds a prefix.
     let head = r#"<link rel="icon" href="page/icon.svg"><link rel="stylesheet" href="page/style.css">"#;
     let page = frame(head, r#"<script src="page/script.js"></script>"#);
@@ -49,7 +49,7 @@ pub fn routes(hub: &Hub) -> Router {
         .route("/page/icon.svg", get(async || asset("image/svg+xml", ICON)))
         .route("/page/style.css", get(async || asset("text/css; charset=utf-8", STYLE)))
         .route("/page/script.js", get(async || asset("text/javascript; charset=utf-8", SCRIPT)))
-        .route(OVERVIEW_PATH, get(overview).with_state((hub.clone(), history)))
+        .route(OVERVIEW_PATH, get(overview).with_state((hub.clone(), timelines)))
 }
 
 /// The page of recorded runs, as one file that needs nothing else.
@@ -89,6 +89,6 @@ struct Choice {
     run: Option<String>,
 }
 
-async fn overview(State((hub, history)): State<(Hub, History)>, Query(choice): Query<Choice>) -> Json<Overview> {
-    Json(live::overview(&hub.status(), choice.run.as_deref(), &history))
+async fn overview(State((hub, timelines)): State<(Hub, Timelines)>, Query(choice): Query<Choice>) -> Json<Overview> {
+    Json(live::overview(&hub.status(), choice.run.as_deref(), &timelines))
 }

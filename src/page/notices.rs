@@ -1,45 +1,13 @@
-//! The sentences around a run's figures: its inputs, its regressions, and what qualifies it.
+//! The sentences around a run's figures: its regressions, and what qualifies it.
 
 use std::collections::BTreeSet;
 
-use super::figures::tflops;
 use super::overview::{Incident, Notice, Tone};
-use crate::ledger::{Cause, Reason, Regression, RunInfo, Unavailable};
+use crate::ledger::{Reason, Regression, Unavailable};
 use crate::text::grouped;
-use crate::text::units::{counted, significant};
 
-pub fn setup(info: &RunInfo) -> Vec<String> {
-    let parallel = info.parallel;
-    let sizes = [("tp", parallel.tp), ("pp", parallel.pp), ("cp", parallel.cp), ("ep", parallel.ep)];
-    let sizes: Vec<_> =
-        sizes.iter().filter(|(_, size)| *size > 1).map(|(name, size)| format!("{name} {size}")).collect();
-    let cost = match info.flops_source {
-        "" => String::new(),
-        "declared" | "measured" | "reported" => format!("{} FLOPs", info.flops_source),
-        "daemon" => format!("{} (from --model)", info.model_type),
-        source => format!("{} ({source})", info.model_type),
-    };
-    let peak = info.peak_flops_per_device.map(|peak| {
-        let source = match info.peak_source {
-            "declared" => " (declared)",
-            "daemon" => " (from --peak-tflops)",
-            _ => "",
-        };
-        format!("{} peak {}{source}", info.precision, tflops(peak))
-    });
-    let parts = [
-        Some(cost),
-        info.seq_len.map(|length| format!("sequences of {}", significant(length))),
-        Some(counted(info.world_size.into(), "rank")),
-        Some(sizes.join(", ")),
-        info.device_name.clone(),
-        peak,
-    ];
-    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect()
-}
-
-pub fn no_mfu(gaps: &[Unavailable]) -> Notice {
-    let (tone, title) = match gaps.first().map(|gap| gap.reason) {
+pub fn no_mfu(reasons: &[Unavailable]) -> Notice {
+    let (tone, title) = match reasons.first().map(|why| why.reason) {
         Some(Reason::Warmup) | None => (Tone::Note, "Warming up"),
         Some(Reason::Stalled) => (Tone::Bad, "Stalled"),
         Some(Reason::NoModel) => (Tone::Warning, "No model was given"),
@@ -48,7 +16,7 @@ pub fn no_mfu(gaps: &[Unavailable]) -> Notice {
         Some(Reason::NoTokens) => (Tone::Warning, "No tokens are reported"),
         Some(Reason::UnknownDevice | Reason::UnknownPrecision) => (Tone::Warning, "The peak is unknown"),
     };
-    Notice::new(tone, title, gaps.iter().map(|gap| sentence(&gap.detail)).collect::<Vec<_>>().join(" "))
+    Notice::new(tone, title, reasons.iter().map(|why| sentence(&why.detail)).collect::<Vec<_>>().join(" "))
 }
 
 pub fn implausible() -> Notice {
@@ -67,14 +35,7 @@ pub fn assumed(assumptions: &BTreeSet<&str>) -> Option<Notice> {
 
 /// `is_live` says whether the run goes on, and so may still recover.
 pub fn incident(regression: &Regression, is_live: bool) -> Incident {
-    let cause = match regression.cause {
-        Cause::DataWait => "Data wait",
-        Cause::Straggler => "Straggler",
-        Cause::Throttling => "Throttling",
-        Cause::Padding => "Padding",
-        Cause::WorkloadChange => "Workload change",
-        Cause::Unknown => "Unknown cause",
-    };
+    let cause = regression.cause.title();
     Incident {
         title: regression.rank.map_or(cause.into(), |rank| format!("{cause}, rank {rank}")),
         summary: sentence(&regression.summary),
@@ -93,6 +54,10 @@ pub fn incident(regression: &Regression, is_live: bool) -> Incident {
 
 /// A clause, with a capital letter and a full stop.
 pub fn sentence(clause: &str) -> String {
-    let mut letters = clause.trim_end_matches('.').chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+    capitalised(clause.trim_end_matches('.')) + "."
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }

@@ -105,7 +105,7 @@ pub struct Share {
 }
 
 /// One window in the chart, or several in a row.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Point {
     pub step: u64,
     pub time: Option<f64>,
@@ -139,11 +139,11 @@ pub struct Incident {
 pub struct Table {
     pub caption: String,
     pub header: Vec<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<TableRow>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Row {
+pub struct TableRow {
     pub tone: Tone,
     /// It is among the few that are shown of a long table.
     pub featured: bool,

@@ -2,10 +2,10 @@
 
 use super::figures::{Sums, steady_percent};
 use super::notices::{self, sentence};
-use super::overview::{Cell, Entry, Notice, Overview, Series, Sheet, Table, Tone};
+use super::overview::{Cell, Entry, Notice, Overview, Sheet, Table, Tone};
 use super::tables::Candidate;
-use super::timeline::{Stretch, Timeline};
-use crate::report::{Row, Run, text};
+use super::timeline::Timeline;
+use crate::report::{Detail, Run, setup, text};
 use crate::text::units::counted;
 
 pub fn overview(runs: &[Run]) -> Overview {
@@ -26,14 +26,16 @@ fn sheet(run: &Run) -> Sheet {
     let facts =
         text::facts(run).into_iter().filter(|(name, _)| matches!(*name, "Cold start" | "Steady state" | "Energy"));
     let facts = facts.map(|(name, fact)| Notice::new(Tone::Plain, name, sentence(&fact)));
+    let mut timeline = Timeline::default();
+    run.windows.iter().for_each(|window| timeline.push(window));
     Sheet {
         run: run.run.to_string(),
         state: text::circumstances(run),
         simulated: run.info.simulated,
-        setup: notices::setup(&run.info),
+        setup: setup(&run.info, Detail::Full),
         verdict: verdict(run),
         notices: notes.chain(notices::assumed(&run.assumptions)).chain(facts).collect(),
-        scopes: vec![sums.scope("Whole run", series(&run.windows))],
+        scopes: vec![sums.scope("Whole run", timeline.whole())],
         regressions: run.regressions.iter().map(|regression| notices::incident(regression, false)).collect(),
         ranks: ranks(run),
     }
@@ -44,32 +46,12 @@ fn verdict(run: &Run) -> Notice {
     match run.regressions.len() {
         _ if run.figures.mfu.is_none() => notices::no_mfu(&run.mfu_unavailable),
         _ if run.figures.is_implausible() => notices::implausible(),
-        0 if !run.windows.iter().any(|row| row.expected_flops > 0.0) => {
+        0 if !run.windows.iter().any(|window| window.expected_flops > 0.0) => {
             Notice::new(Tone::Plain, "No baseline", "The run has too few windows to look for regressions.")
         }
         0 => Notice::new(Tone::Good, "No regression", work),
         count => Notice::new(Tone::Warning, counted(count as u64, "regression"), work),
     }
-}
-
-fn series(windows: &[Row]) -> Series {
-    let mut timeline = Timeline::default();
-    for row in windows {
-        let ranks = f64::from(row.ranks.max(1));
-        timeline.push(Stretch {
-            step: row.step,
-            time: Some(row.time).filter(|time| time.is_finite()),
-            seconds: row.step_seconds.top / ranks,
-            paused: row.paused / ranks,
-            pause: row.pause.clone(),
-            model_flops: row.mfu.top,
-            peak_flops: row.mfu.bottom,
-            tokens: row.throughput.top,
-            device_seconds: row.throughput.bottom,
-            baseline: Some(row.expected_flops / row.mfu.bottom).filter(|baseline| baseline.is_finite()),
-        });
-    }
-    timeline.whole()
 }
 
 fn ranks(run: &Run) -> Table {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::figures::steady_percent;
-use super::overview::{Cell, Row, Table, Tone};
+use super::overview::{Cell, Table, TableRow, Tone};
 use crate::hardware::Reading;
 use crate::ledger::{RankState, RankView, RunView};
 use crate::text::grouped;
@@ -48,7 +48,7 @@ impl Table {
         order.sort_by(|&a, &b| rows[b].tone.cmp(&rows[a].tone).then(rows[b].oddness.total_cmp(&rows[a].oddness)));
         order.truncate(FEATURED_ROWS);
         let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| row.cells[column].text.is_some()));
-        let row = |(at, row): (usize, Candidate<N>)| Row {
+        let row = |(at, row): (usize, Candidate<N>)| TableRow {
             tone: row.tone,
             featured: order.contains(&at),
             cells: kept(row.cells, used),

@@ -4,38 +4,24 @@
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use super::overview::{Point, Series};
-use crate::ledger::ratio;
+use crate::ledger::Fraction;
+use crate::report::WindowSums;
+use crate::text::shortened;
 
 /// The latest windows, which are kept one by one.
 const RECENT: usize = 150;
-/// When the whole run has this many stretches, neighbours merge. It is even.
+/// When the whole run has this many slots, neighbours merge. It is even.
 const WHOLE: usize = 512;
+const PAUSE_NAMES_BYTES: usize = 64;
 
-/// The sums of one window, or of several in a row. Merging adds them, so a thinned MFU is still work over capacity.
-#[derive(Clone, Debug, Default)]
-pub struct Stretch {
-    pub step: u64,
-    pub time: Option<f64>,
-    /// These two are means over ranks.
-    pub seconds: f64,
-    pub paused: f64,
-    /// The name of what `paused` was spent on, if that is one thing.
-    pub pause: Option<Arc<str>>,
-    pub model_flops: f64,
-    pub peak_flops: f64,
-    pub tokens: f64,
-    pub device_seconds: f64,
-    pub baseline: Option<f64>,
-}
-
+/// A point of the chart with the sums behind its rates. Merging adds those, so a merged MFU is still work over capacity.
 #[derive(Clone, Debug)]
 struct Slot {
-    sum: Stretch,
-    windows: u64,
-    range: Option<[f64; 2]>,
+    point: Point,
+    mfu: Fraction,
+    throughput: Fraction,
 }
 
 #[derive(Debug, Default)]
@@ -49,16 +35,15 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn push(&mut self, window: Stretch) {
-        let range = ratio(window.model_flops, window.peak_flops).map(|mfu| [mfu, mfu]);
-        let slot = Slot { sum: window, windows: 1, range };
+    pub fn push(&mut self, window: &WindowSums) {
+        let slot = Slot::of(window);
         if self.recent.len() == RECENT
-            && let Some(Slot { sum, .. }) = self.recent.pop_front()
+            && let Some(Slot { point, .. }) = self.recent.pop_front()
         {
-            self.before_recent += sum.seconds + sum.paused;
+            self.before_recent += point.seconds + point.paused;
         }
         self.recent.push_back(slot.clone());
-        if let Some(last) = self.whole.last_mut().filter(|last| last.windows < 1 << self.halvings) {
+        if let Some(last) = self.whole.last_mut().filter(|last| last.point.windows < 1 << self.halvings) {
             return last.absorb(&slot);
         }
         if self.whole.len() == WHOLE {
@@ -69,15 +54,15 @@ impl Timeline {
 
     /// When the last window closed.
     pub fn time(&self) -> Option<f64> {
-        self.recent.back()?.sum.time
+        self.recent.back()?.point.time
     }
 
     pub fn recent(&self) -> Series {
-        Series { start: self.before_recent, points: self.recent.iter().map(Slot::point).collect() }
+        Series { start: self.before_recent, points: self.recent.iter().map(|slot| slot.point.clone()).collect() }
     }
 
     pub fn whole(&self) -> Series {
-        Series { start: 0.0, points: self.whole.iter().map(Slot::point).collect() }
+        Series { start: 0.0, points: self.whole.iter().map(|slot| slot.point.clone()).collect() }
     }
 
     fn halve(&mut self) {
@@ -92,40 +77,41 @@ impl Timeline {
 }
 
 impl Slot {
-    fn absorb(&mut self, later: &Slot) {
-        let (a, b) = (&self.sum, &later.sum);
-        let pause = match (a.paused > 0.0, b.paused > 0.0) {
-            (true, true) if a.pause != b.pause => None,
-            (true, _) => a.pause.clone(),
-            (false, _) => b.pause.clone(),
+    fn of(window: &WindowSums) -> Slot {
+        let ranks = f64::from(window.ranks.max(1));
+        let point = Point {
+            step: window.step,
+            time: window.time(),
+            windows: 1,
+            seconds: window.step_seconds.top / ranks,
+            paused: window.paused / ranks,
+            pause: (!window.pauses.is_empty()).then(|| shortened(&window.pauses.join(", "), PAUSE_NAMES_BYTES)),
+            mfu: window.mfu.value(),
+            range: None,
+            baseline: window.baseline(),
+            tokens_per_second: window.throughput.value(),
         };
-        self.sum = Stretch {
-            seconds: a.seconds + b.seconds,
-            paused: a.paused + b.paused,
-            pause,
-            model_flops: a.model_flops + b.model_flops,
-            peak_flops: a.peak_flops + b.peak_flops,
-            tokens: a.tokens + b.tokens,
-            device_seconds: a.device_seconds + b.device_seconds,
-            ..*b
-        };
-        self.windows += later.windows;
-        self.range = self.range.into_iter().chain(later.range).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        Slot { point, mfu: window.mfu, throughput: window.throughput }
     }
 
-    fn point(&self) -> Point {
-        let sum = &self.sum;
-        Point {
-            step: sum.step,
-            time: sum.time,
-            windows: self.windows,
-            seconds: sum.seconds,
-            paused: sum.paused,
-            pause: sum.pause.as_deref().map(String::from),
-            mfu: ratio(sum.model_flops, sum.peak_flops),
-            range: self.range.filter(|_| self.windows > 1),
-            baseline: sum.baseline,
-            tokens_per_second: ratio(sum.tokens, sum.device_seconds),
-        }
+    fn absorb(&mut self, later: &Slot) {
+        self.mfu.add(later.mfu);
+        self.throughput.add(later.throughput);
+        let (a, b) = (&self.point, &later.point);
+        let ranges = [a, b].into_iter().filter_map(|point| point.range.or(point.mfu.map(|mfu| [mfu, mfu])));
+        self.point = Point {
+            windows: a.windows + b.windows,
+            seconds: a.seconds + b.seconds,
+            paused: a.paused + b.paused,
+            pause: match (a.paused > 0.0, b.paused > 0.0) {
+                (true, true) if a.pause != b.pause => None,
+                (true, _) => a.pause.clone(),
+                (false, _) => b.pause.clone(),
+            },
+            mfu: self.mfu.value(),
+            range: ranges.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]),
+            tokens_per_second: self.throughput.value(),
+            ..*b
+        };
     }
 }

@@ -1,6 +1,6 @@
 //! A figure over many windows, with how far their scatter leaves it open.
 
-use super::windows::Row;
+use super::windows::WindowSums;
 use crate::ledger::Fraction;
 
 const BATCHES: usize = 10;
@@ -16,11 +16,11 @@ pub struct Estimate {
 
 impl Estimate {
     /// By batch means: neighbouring windows are correlated, and tenths of a run much less so.
-    pub fn of(rows: &[&Row], figure: fn(&Row) -> Fraction) -> Estimate {
-        let rows: Vec<_> = rows.iter().filter(|row| figure(row).value().is_some()).collect();
-        let count = rows.len().min(BATCHES);
-        let batch = |i: usize| &rows[i * rows.len() / count..(i + 1) * rows.len() / count];
-        let batches: Vec<_> = (0..count).map(|i| Fraction::sum(batch(i).iter().map(|row| figure(row)))).collect();
+    pub fn of(windows: &[&WindowSums], figure: fn(&WindowSums) -> Fraction) -> Estimate {
+        let windows: Vec<_> = windows.iter().filter(|window| figure(window).value().is_some()).collect();
+        let count = windows.len().min(BATCHES);
+        let batch = |i: usize| &windows[i * windows.len() / count..(i + 1) * windows.len() / count];
+        let batches: Vec<_> = (0..count).map(|i| Fraction::sum(batch(i).iter().map(|window| figure(window)))).collect();
         let whole = Fraction::sum(batches.iter().copied());
         let margin = whole.value().zip(count.checked_sub(3)).map(|(value, at)| {
             let squares: f64 = batches.iter().map(|batch| (batch.top - value * batch.bottom).powi(2)).sum();

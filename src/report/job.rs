@@ -20,9 +20,9 @@ impl Job {
             let namesakes = by_name.entry(part.view.run.clone()).or_default();
             let latest = |fits: fn(&Job, &Part) -> bool| namesakes.iter().copied().rfind(|&at| fits(&jobs[at], &part));
             let home = latest(Job::was_begun_by).or_else(|| latest(Job::is_extended_by));
-            match home.filter(|_| part.origin.is_some()) {
-                Some(at) => jobs[at].add(part),
-                None => {
+            match home {
+                Some(at) if part.origin.is_some() => jobs[at].add(part),
+                _ => {
                     namesakes.extend(part.origin.is_some().then_some(jobs.len()));
                     jobs.push(Job { nodes: vec![vec![part]] });
                 }

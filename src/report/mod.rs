@@ -9,6 +9,7 @@ mod job;
 mod part;
 mod regressions;
 mod run;
+mod setup;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -17,5 +18,6 @@ mod windows;
 
 pub use part::Collector;
 pub use run::Run;
+pub use setup::{Detail, setup};
 pub use source::Reader;
-pub use windows::Row;
+pub use windows::WindowSums;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::job::Job;
 use super::run::Run;
-use super::windows::Row;
+use super::windows::WindowSums;
 use crate::journal::{Origin, ReplayObserver};
 use crate::json::{Json, Text};
 use crate::ledger::{Event, Ledger, Regression, RunView};
@@ -23,19 +23,19 @@ pub struct Part {
     pub origin: Option<Origin>,
     /// When its last rank left, or its ledger's input ended.
     pub until: f64,
-    pub history: History,
+    pub history: PartHistory,
 }
 
 /// What a view does not hold.
 #[derive(Default)]
-pub struct History {
+pub struct PartHistory {
     pub since: f64,
     /// Where the first attempt began.
     pub first_step: u64,
     pub attempts: BTreeSet<(u32, String)>,
     /// The plain values of the model's config and of its adapter's, for telling runs apart.
     pub config: BTreeMap<String, Value>,
-    pub windows: Vec<Row>,
+    pub windows: Vec<WindowSums>,
     /// Each when it began, and again when it ended.
     pub regressions: Vec<Regression>,
 }
@@ -52,9 +52,11 @@ impl Part {
 
 #[derive(Default)]
 struct Draft {
-    history: History,
+    history: PartHistory,
     /// Until a new attempt's first window: the latest step at which its warm-up ends.
     warm_from: Option<u64>,
+    /// The time of the last window, if a rank has joined since then.
+    rejoined_after: Option<f64>,
     /// The view when the run last ended, taken then because the ledger may forget it.
     last_view: Option<RunView>,
 }
@@ -99,7 +101,7 @@ impl ReplayObserver for Collector {
             self.forgotten.extend(self.drafts.remove(name));
         }
         let draft = self.drafts.entry(name.into()).or_insert_with(|| Draft {
-            history: History { since: now, first_step: hello.first_step, ..History::default() },
+            history: PartHistory { since: now, first_step: hello.first_step, ..PartHistory::default() },
             ..Draft::default()
         });
         if hello.attempt.clone().is_none_or(|attempt| draft.history.attempts.insert((hello.rank, attempt))) {
@@ -113,10 +115,13 @@ impl ReplayObserver for Collector {
 
     fn event(&mut self, ledger: &Ledger, now: f64, event: Event) {
         match event {
-            Event::Joined { run, .. } => self.edit(&run, |draft| draft.last_view = None),
+            Event::Joined { run, .. } => self.edit(&run, |draft| {
+                draft.last_view = None;
+                draft.rejoined_after = draft.history.windows.last().map(|window| window.time);
+            }),
             Event::Window { window, .. } => self.edit(&window.run, |draft| {
                 let cold = Some(window.step.saturating_sub(window.steps)) <= draft.warm_from.take();
-                draft.history.windows.push(Row::of(&window, cold));
+                draft.history.windows.push(WindowSums { cold, ..WindowSums::of(&window, draft.rejoined_after.take()) });
             }),
             Event::Regression { run, regression } => {
                 self.edit(&run, |draft| draft.history.regressions.push(regression))

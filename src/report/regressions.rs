@@ -49,7 +49,9 @@ impl Sightings {
         // A node with a single rank always blames it. Where most nodes find the same, no one rank is to blame.
         if best.rank.is_some() && agreeing > 1 {
             best.summary += &format!("; {agreeing} nodes found this cause");
-            best.rank = best.rank.filter(|_| 2 * agreeing <= self.0.len());
+            if 2 * agreeing > self.0.len() {
+                best.rank = None;
+            }
         }
         Some(best)
     }

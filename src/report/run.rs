@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::estimate::Estimate;
 use super::job::Job;
-use super::part::{History, Part};
-use super::windows::{self, Row};
+use super::part::{Part, PartHistory};
+use super::windows::{self, WindowSums};
 use crate::ledger::{
     Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView,
     Tally, Unavailable,
@@ -49,7 +49,7 @@ pub struct Run {
     pub regressions: Vec<Regression>,
     pub notes: Vec<String>,
     pub ranks: Vec<Rank>,
-    pub windows: Vec<Row>,
+    pub windows: Vec<WindowSums>,
     #[serde(skip)]
     pub tally: Tally,
     #[serde(skip)]
@@ -101,23 +101,23 @@ pub struct Rank {
 }
 
 /// One rank's views, the earliest first, each with its part.
-type Lives<'a> = Vec<(&'a RankView, &'a Part)>;
+type RankViews<'a> = Vec<(&'a RankView, &'a Part)>;
 
 impl Run {
     /// A run as a live ledger shows it, which is without its windows.
     pub fn of_view(view: &RunView) -> Option<Run> {
-        let history = History { regressions: view.regressions.clone(), ..History::default() };
+        let history = PartHistory { regressions: view.regressions.clone(), ..PartHistory::default() };
         Run::of(Job { nodes: vec![vec![Part { view: view.clone(), origin: None, until: 0.0, history }]] })
     }
 
     pub(super) fn of(mut job: Job) -> Option<Run> {
-        let mut notes = gaps(&job);
+        let mut notes = unrecorded(&job);
         let mut windows = windows::merge(job.nodes.iter_mut().map(|node| drain(node, |it| &mut it.windows)).collect());
         let regressions = job.nodes.iter_mut().map(|node| drain(node, |it| &mut it.regressions)).collect();
         let mut regressions = super::regressions::merge(regressions);
 
         let (mut tally, mut hardware) = (Tally::default(), HardwareTally::default());
-        let mut ranks: BTreeMap<u32, Lives> = BTreeMap::new();
+        let mut ranks: BTreeMap<u32, RankViews> = BTreeMap::new();
         let mut parts: Vec<_> = job.parts().collect();
         parts.sort_by(|a, b| a.history.since.total_cmp(&b.history.since));
         for &part in &parts {
@@ -126,34 +126,34 @@ impl Run {
             part.view.ranks.iter().for_each(|rank| ranks.entry(rank.rank).or_default().push((rank, part)));
         }
         // The latest start describes the run, unless it is a pipeline stage that has no cost.
-        let speaker = parts.iter().max_by_key(|part| !part.view.info.flops_source.is_empty())?;
-        let info = speaker.view.info.clone();
-        let current = ranks.range(..info.world_size).filter_map(|(_, lives)| {
-            lives.iter().map(|(rank, _)| *rank).rfind(|rank| rank.state != RankState::Retired)
+        let latest = parts.iter().max_by_key(|part| !part.view.info.flops_source.is_empty())?;
+        let info = latest.view.info.clone();
+        let current = ranks.range(..info.world_size).filter_map(|(_, views)| {
+            views.iter().map(|(rank, _)| *rank).rfind(|rank| rank.state != RankState::Retired)
         });
         let current: Vec<_> = current.collect();
         let most = |count: fn(&RankView) -> u64| {
-            let sum = |lives: &Lives| lives.iter().map(|(rank, _)| count(rank)).fold(0, u64::saturating_add);
+            let sum = |views: &RankViews| views.iter().map(|(rank, _)| count(rank)).fold(0, u64::saturating_add);
             ranks.values().map(sum).max().unwrap_or(0)
         };
         let mut seconds = Phases::default();
         seconds.add(&tally.seconds, 1.0 / ranks.len() as f64);
         let figures = Figures::of(&tally);
-        let dated = speaker.origin.is_some();
+        let dated = latest.origin.is_some();
         if dated {
             notes.extend(coverage(current.len(), info.world_size));
         } else {
-            windows.iter_mut().for_each(|row| row.time = f64::NAN);
+            windows.iter_mut().for_each(|window| window.time = f64::NAN);
             regressions.iter_mut().for_each(|regression| regression.time = f64::NAN);
         }
         notes.extend(doubts(&info, &figures));
         let slots_per_second = Fraction { top: tally.fill.bottom, bottom: tally.throughput.bottom }.value();
 
         Some(Run {
-            run: speaker.view.run.clone(),
+            run: latest.view.run.clone(),
             state: State::of(&current),
-            started: parts.first().map(|part| part.history.since).filter(|_| dated),
-            ended: parts.iter().map(|part| part.until).reduce(f64::max).filter(|_| dated),
+            started: if dated { parts.first().map(|part| part.history.since) } else { None },
+            ended: if dated { parts.iter().map(|part| part.until).reduce(f64::max) } else { None },
             nodes: job.nodes.len(),
             devices: current.iter().map(|rank| u64::from(rank.device_count)).sum(),
             steps: most(|rank| rank.steps),
@@ -162,13 +162,13 @@ impl Run {
             model_flops: figures.mfu.map(|_| tally.with_peak.flops.model),
             peak_flops: figures.mfu.map(|_| tally.with_peak.capacity.train),
             hardware: hardware.figures(),
-            mfu_unavailable: if figures.mfu.is_none() { speaker.view.mfu_unavailable.clone() } else { Vec::new() },
+            mfu_unavailable: if figures.mfu.is_none() { latest.view.mfu_unavailable.clone() } else { Vec::new() },
             assumptions: parts.iter().flat_map(|part| &part.view.assumptions).copied().collect(),
             cold_start: ColdStart::of(&windows, seconds.warmup),
             steady_state: SteadyState::of(&windows),
             regressions,
             ranks: ranks.values().filter_map(Rank::of).collect(),
-            config: speaker.history.config.clone(),
+            config: latest.history.config.clone(),
             slots_per_step_per_device: slots_per_second.zip(figures.step_seconds).map(|(rate, step)| rate * step),
             tally,
             info,
@@ -194,43 +194,44 @@ impl State {
 }
 
 impl ColdStart {
-    fn of(windows: &[Row], warmup_seconds: f64) -> ColdStart {
-        let cold = || windows.iter().filter(|row| row.cold);
+    fn of(windows: &[WindowSums], warmup_seconds: f64) -> ColdStart {
+        let cold = || windows.iter().filter(|window| window.cold);
         ColdStart {
             warmup_seconds,
             windows: cold().count(),
-            mfu: Fraction::sum(cold().map(|row| row.mfu)).value(),
-            step_seconds: Fraction::sum(cold().map(|row| row.step_seconds)).value(),
+            mfu: Fraction::sum(cold().map(|window| window.mfu)).value(),
+            step_seconds: Fraction::sum(cold().map(|window| window.step_seconds)).value(),
         }
     }
 }
 
 impl SteadyState {
-    fn of(windows: &[Row]) -> SteadyState {
-        let steady: Vec<_> = windows.iter().filter(|row| !row.cold).collect();
-        let (mfu, throughput) = (Estimate::of(&steady, |row| row.mfu), Estimate::of(&steady, |row| row.throughput));
+    fn of(windows: &[WindowSums]) -> SteadyState {
+        let steady: Vec<_> = windows.iter().filter(|window| !window.cold).collect();
+        let (mfu, throughput) =
+            (Estimate::of(&steady, |window| window.mfu), Estimate::of(&steady, |window| window.throughput));
         SteadyState {
             windows: steady.len(),
             mfu: mfu.value,
             mfu_margin: mfu.margin,
             tokens_per_second_per_device: throughput.value,
             tokens_per_second_per_device_margin: throughput.margin,
-            step_seconds: Fraction::sum(steady.iter().map(|row| row.step_seconds)).value(),
+            step_seconds: Fraction::sum(steady.iter().map(|window| window.step_seconds)).value(),
         }
     }
 }
 
 impl Rank {
-    fn of(lives: &Lives) -> Option<Rank> {
-        let (last, part) = lives.last()?;
-        let views = || lives.iter().map(|(rank, _)| *rank);
-        let sum = |seconds: fn(&RankView) -> Option<f64>| views().filter_map(seconds).reduce(|a, b| a + b);
+    fn of(views: &RankViews) -> Option<Rank> {
+        let (last, part) = views.last()?;
+        let each = || views.iter().map(|(rank, _)| *rank);
+        let sum = |seconds: fn(&RankView) -> Option<f64>| each().filter_map(seconds).reduce(|a, b| a + b);
         Some(Rank {
             rank: last.rank,
             host: part.origin.as_ref().map(|origin| origin.host.clone()),
             stage: last.stage,
-            tokens: views().map(|rank| rank.tokens).sum(),
-            mfu: Fraction::sum(views().map(|rank| Fraction { top: rank.model_flops, bottom: rank.peak_flops })).value(),
+            tokens: each().map(|rank| rank.tokens).sum(),
+            mfu: Fraction::sum(each().map(|rank| Fraction { top: rank.model_flops, bottom: rank.peak_flops })).value(),
             data_wait_seconds: sum(|rank| rank.data_wait_seconds),
             forward_seconds: sum(|rank| rank.forward_seconds),
         })
@@ -238,7 +239,7 @@ impl Rank {
 }
 
 /// Takes one list out of each of a node's parts, and joins them. The first is not copied, since it can be large.
-fn drain<T>(node: &mut [Part], list: fn(&mut History) -> &mut Vec<T>) -> Vec<T> {
+fn drain<T>(node: &mut [Part], list: fn(&mut PartHistory) -> &mut Vec<T>) -> Vec<T> {
     let lists = node.iter_mut().map(|part| mem::take(list(&mut part.history)));
     let join = |mut all: Vec<T>, more| {
         all.extend(more);
@@ -248,13 +249,13 @@ fn drain<T>(node: &mut [Part], list: fn(&mut History) -> &mut Vec<T>) -> Vec<T> 
 }
 
 /// The stretches of the run that the journal does not hold.
-fn gaps(job: &Job) -> Vec<String> {
+fn unrecorded(job: &Job) -> Vec<String> {
     let mut notes = Vec::new();
     let first = job.parts().next().filter(|part| part.origin.is_some());
-    if let Some(row) = first.and_then(|part| part.history.windows.first()).filter(|row| !row.cold) {
+    if let Some(window) = first.and_then(|part| part.history.windows.first()).filter(|window| !window.cold) {
         notes.push(format!(
             "The journal lacks the start of this run: its first window ends at step {}.",
-            grouped(row.step)
+            grouped(window.step)
         ));
     }
     let pairs = job.nodes.iter().flat_map(|node| node.iter().zip(&node[1..]));
@@ -277,7 +278,7 @@ fn coverage(ranks: usize, world_size: u32) -> Option<String> {
 }
 
 fn doubts(info: &RunInfo, figures: &Figures) -> impl Iterator<Item = String> {
-    let implausible = figures.mfu.filter(|_| figures.is_implausible()).map(percent);
+    let implausible = if figures.is_implausible() { figures.mfu.map(percent) } else { None };
     let notes = [
         info.simulated.then(|| "This run is simulated.".into()),
         implausible

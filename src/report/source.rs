@@ -90,7 +90,9 @@ impl Reader {
         streams.into_iter().try_for_each(|(stream, name)| replay.read(stream, &name))?;
         let warnings = replay.finish();
 
-        if let Some(wanted) = self.job.run.as_ref().filter(|_| collector.parts.is_empty()) {
+        if let Some(wanted) = &self.job.run
+            && collector.parts.is_empty()
+        {
             let known = || collector.passed_over.iter().map(String::as_str);
             let names = closest(wanted, known()).map_or_else(|| known().take(20).collect(), |name| vec![name]);
             bail!("--run: the journal has no run `{}`; try: {}", Printable(wanted), Printable(&names.join(", ")));

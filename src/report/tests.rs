@@ -3,32 +3,35 @@ use rand::rngs::StdRng;
 use rand_distr::{Distribution, StandardNormal};
 
 use super::estimate::Estimate;
-use super::windows::{Row, merge};
+use super::windows::{WindowSums, merge};
 use crate::ledger::Fraction;
 use crate::text::units::{date, duration, significant};
 
 /// A node's windows, each as its step and the time at which it closed.
-fn node(windows: &[(u64, f64)]) -> Vec<Row> {
-    windows.iter().map(|&(step, time)| Row { boundary: step, step, time, ranks: 1, ..Row::default() }).collect()
+fn node(windows: &[(u64, f64)]) -> Vec<WindowSums> {
+    windows
+        .iter()
+        .map(|&(step, time)| WindowSums { boundary: step, step, time, ranks: 1, ..WindowSums::default() })
+        .collect()
 }
 
 #[test]
 fn a_window_that_one_node_missed_before_a_rewind_stays_alone() {
     let whole = node(&[(10, 1.0), (20, 2.0), (30, 3.0), (20, 9.1), (30, 10.1)]);
     let crashed_first = node(&[(10, 1.0), (20, 2.0), (20, 9.0), (30, 10.0)]);
-    let merged: Vec<_> = merge(vec![crashed_first, whole]).iter().map(|row| (row.step, row.ranks)).collect();
+    let merged: Vec<_> = merge(vec![crashed_first, whole]).iter().map(|window| (window.step, window.ranks)).collect();
     assert_eq!(merged, [(10, 2), (20, 2), (30, 1), (20, 2), (30, 2)]);
 }
 
 /// 200 windows around `level`, with 2% noise that is correlated (0.5) from one to the next.
 fn noisy_run(level: f64, random: &mut StdRng) -> Estimate {
     let mut noise = 0.0;
-    let rows = (0..200).map(|_| {
+    let windows = (0..200).map(|_| {
         let fresh: f64 = StandardNormal.sample(random);
         noise = 0.5 * noise + 0.75_f64.sqrt() * fresh;
-        Row { mfu: Fraction { top: level * (1.0 + 0.02 * noise), bottom: 1.0 }, ..Row::default() }
+        WindowSums { mfu: Fraction { top: level * (1.0 + 0.02 * noise), bottom: 1.0 }, ..WindowSums::default() }
     });
-    Estimate::of(&rows.collect::<Vec<_>>().iter().collect::<Vec<_>>(), |row| row.mfu)
+    Estimate::of(&windows.collect::<Vec<_>>().iter().collect::<Vec<_>>(), |window| window.mfu)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A run, for a terminal.
 
 use super::run::{Run, State};
+use super::setup::{Detail, setup};
 use crate::ledger::{Breakdown, RunView};
 use crate::text::units::{counted, date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, scaled};
@@ -18,7 +19,7 @@ pub fn summary(view: &RunView) -> String {
 pub fn describe(run: &Run) -> String {
     let facts = facts(run).into_iter().map(|(name, value)| format!("  {name:<14}{value}"));
     let sections = [
-        vec![format!("{}: {}", run.run, circumstances(run)), setup(run)],
+        vec![format!("{}: {}", run.run, circumstances(run)), setup(&run.info, Detail::Brief).join(", ")],
         facts.collect(),
         run.figures.breakdown.as_ref().map(breakdown).unwrap_or_default(),
         regressions(run),
@@ -40,17 +41,6 @@ pub fn circumstances(run: &Run) -> String {
     let nodes = if run.nodes > 1 { format!(" on {} nodes", run.nodes) } else { String::new() };
     let started = run.started.and_then(date).map(|date| format!("started {date}"));
     list([Some(state.into()), Some(counted(run.devices, "device") + &nodes), started])
-}
-
-/// The inputs of its MFU.
-pub fn setup(run: &Run) -> String {
-    let info = &run.info;
-    list([
-        Some(info.model_type.clone()).filter(|model_type| !model_type.is_empty()),
-        info.seq_len.map(|length| format!("sequences of {}", significant(length))),
-        info.device_name.clone(),
-        info.peak_flops_per_device.map(|peak| format!("{} peak {} TFLOP/s", info.precision, significant(peak / 1e12))),
-    ])
 }
 
 /// Each known figure, with its name.
@@ -80,7 +70,7 @@ pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
 fn mfu(run: &Run) -> String {
     let figures = &run.figures;
     let Some(mfu) = figures.mfu.map(percent) else {
-        let reasons: Vec<_> = run.mfu_unavailable.iter().map(|gap| gap.detail.as_str()).collect();
+        let reasons: Vec<_> = run.mfu_unavailable.iter().map(|why| why.detail.as_str()).collect();
         return format!("unknown: {}", reasons.join("; "));
     };
     let other = |name: &str, value: Option<f64>| {
@@ -130,14 +120,7 @@ fn per_step(seconds: Option<f64>) -> Option<String> {
 
 fn breakdown(breakdown: &Breakdown) -> Vec<String> {
     let shares = breakdown.shares().filter(|(_, _, share)| *share != 0.0).map(|(kind, pause, share)| {
-        let name = match kind {
-            "model" => "model FLOPs".into(),
-            "warmup" => "warm-up".into(),
-            "restart" => "restarts".into(),
-            "pause" => format!("pause: {pause}"),
-            "remainder" => "remainder (kernels, communication)".into(),
-            _ => kind.replace('_', " "),
-        };
+        let name = kind.name(pause) + &kind.contents().map(|contents| format!(" ({contents})")).unwrap_or_default();
         let bar = "█".repeat((share.min(1.0) * BAR_CELLS).round() as usize);
         format!("  {name:<35}{:>6.1}%  {bar}", 100.0 * share).trim_end().to_owned()
     });

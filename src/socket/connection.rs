@@ -1,13 +1,10 @@
 //! One rank's connection: lines in, replies out.
 
-use std::future::poll_fn;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::{Pin, pin};
-use std::task::Poll;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
@@ -48,33 +45,29 @@ struct Connection {
 }
 
 impl Connection {
-    /// Also drives `writing`, which lasts as long as the outbox. Only this decides when other connections have a turn.
+    /// Reads to the end of the stream, and drives `writing` meanwhile. It runs `unconstrained`, so the runtime does not
+    /// interrupt it: other connections get a turn only when the socket is empty, or after [`BACKLOG_BYTES`].
     async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines, mut writing: Pin<&mut impl Future<Output = ()>>) {
-        let mut unbroken_bytes = 0_usize;
+        let (mut buffer, mut unbroken_bytes) = (vec![0; READ_BYTES], 0_usize);
         loop {
-            let count = poll_fn(|context| {
-                // On the stack, so that a connection that waits holds no buffer.
-                let mut space = [MaybeUninit::uninit(); READ_BYTES];
-                let mut buffer = ReadBuf::uninit(&mut space);
-                if Pin::new(&mut reader).poll_read(context, &mut buffer).is_pending() {
-                    return writing.as_mut().poll(context).map(|()| 0);
+            let count = tokio::select! {
+                biased;
+                count = reader.read(&mut buffer) => count,
+                () = &mut writing => break,
+            };
+            let Ok(count @ 1..) = count else { break };
+            let mut input = &buffer[..count];
+            while !input.is_empty() {
+                self.answer(lines.take(&mut input, |line| self.submit(line)));
+                // A rank that reads its replies loses none to a burst of its own lines.
+                if self.outbox.is_half_full() {
+                    write_what_fits(writing.as_mut()).await;
                 }
-                let mut input = buffer.filled();
-                while !input.is_empty() {
-                    self.answer(lines.take(&mut input, |line| self.submit(line)));
-                    // A rank that reads its replies loses none to a burst of its own lines.
-                    if self.outbox.is_half_full() {
-                        _ = writing.as_mut().poll(context);
-                    }
-                }
-                Poll::Ready(buffer.filled().len())
-            });
-            // An error reads nothing, as the end of the stream does.
-            let count @ 1.. = count.await else { break };
+            }
             // A short read has emptied the socket, so the next one waits. A rank that floods takes turns with the others.
             unbroken_bytes = if count == READ_BYTES { unbroken_bytes.saturating_add(count) } else { 0 };
             if unbroken_bytes >= BACKLOG_BYTES {
-                poll_once(writing.as_mut()).await;
+                write_what_fits(writing.as_mut()).await;
                 yield_now().await;
             }
         }
@@ -109,9 +102,13 @@ async fn write(mut writer: WriteHalf<'_>, mut replies: mpsc::Receiver<Line>) {
     }
 }
 
-/// Lets `future` do what it can at once.
-async fn poll_once(mut future: Pin<&mut impl Future>) {
-    poll_fn(|context| Poll::Ready(future.as_mut().poll(context).is_ready())).await;
+/// Writes the replies that the socket takes at once, without giving other connections a turn.
+async fn write_what_fits(writing: Pin<&mut impl Future<Output = ()>>) {
+    tokio::select! {
+        biased;
+        () = writing => {}
+        () = std::future::ready(()) => {}
+    }
 }
 
 /// At shutdown, takes no more from the rank. What it has sent can still be read, and then the stream ends.

@@ -27,6 +27,11 @@ pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
+/// The innermost error, such as "connection refused". Those around it say less.
+pub fn root_cause(error: impl Into<anyhow::Error>) -> String {
+    error.into().root_cause().to_string()
+}
+
 /// At most `limit` bytes of `text`, with an ellipsis where something was cut.
 pub fn shortened(text: &str, limit: usize) -> String {
     if text.len() <= limit {

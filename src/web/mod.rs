@@ -1,7 +1,5 @@
 //! The read-only HTTP side: metrics, health, the API and the status page.
 
-mod unsent;
-
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -9,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::body::HttpBody;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -18,7 +18,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
 use crate::export::prometheus;
@@ -27,6 +27,10 @@ use crate::page;
 
 /// Beyond these the oldest is closed, so that clients that never finish or never read cannot lock out a scrape.
 const CONNECTIONS: usize = 64;
+/// What the connections' latest answers may hold together. The newest answer is sent whatever its size.
+const ANSWERS_BYTES: u64 = 16 << 20;
+/// Answers of this size fit into the limit even if every connection has one.
+const SMALL_ANSWER_BYTES: u64 = ANSWERS_BYTES / CONNECTIONS as u64;
 const REQUEST_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For answers that are under way at shutdown.
@@ -49,8 +53,7 @@ impl Server {
             .route("/metrics", get(metrics).with_state((hub.clone(), scraped.clone())))
             .route("/healthz", get(async || "ok\n"))
             .route("/api/v1/runs", get(async |State(hub): State<Hub>| Json(hub.status())).with_state(hub.clone()))
-            .merge(page::routes(hub))
-            .layer(axum::middleware::map_response_with_state(unsent::Unsent::default(), unsent::bound));
+            .merge(page::routes(hub));
         let (stopping, stop) = watch::channel(false);
         Server { scraped, stopping, task: tokio::spawn(accept(listener, routes, stop)) }
     }
@@ -67,22 +70,46 @@ impl Server {
 
 async fn metrics(State((hub, scraped)): State<(Hub, Arc<Notify>)>) -> Response {
     scraped.notify_waiters();
-    match prometheus::render(&hub.status()) {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], text).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::render(&hub.status()).unwrap_or_default())
+        .into_response()
+}
+
+/// The open connections, oldest first, each with the size of its latest answer.
+type Connections = Arc<Mutex<VecDeque<(AbortHandle, u64)>>>;
+
+/// Makes one answer at a time, and closes other connections until the answers that may be unread fit into the limit.
+async fn limit_memory(State(connections): State<Connections>, request: Request, next: Next) -> Response {
+    let mut connections = connections.lock().await;
+    let response = next.run(request).await;
+    let size = response.body().size_hint().lower();
+    let mut held = size;
+    for (task, answer_bytes) in connections.iter_mut().rev().filter(|(task, _)| !task.is_finished()) {
+        if task.id() == tokio::task::id() {
+            *answer_bytes = size;
+        } else if *answer_bytes > SMALL_ANSWER_BYTES && held + *answer_bytes > ANSWERS_BYTES {
+            task.abort();
+        } else {
+            held += *answer_bytes;
+        }
     }
+    // Lets the closed connections free their answers before the next is made.
+    tokio::task::yield_now().await;
+    response
 }
 
 async fn accept(listener: TcpListener, routes: Router, mut stop: watch::Receiver<bool>) {
     let mut tasks = JoinSet::new();
-    let mut by_age = VecDeque::<AbortHandle>::new();
+    let connections = Connections::default();
+    let routes = routes.layer(middleware::from_fn_with_state(connections.clone(), limit_memory));
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
-                    by_age.retain(|task| !task.is_finished());
-                    by_age.drain(..(by_age.len() + 1).saturating_sub(CONNECTIONS)).for_each(|task| task.abort());
-                    by_age.push_back(tasks.spawn(answer(stream, routes.clone(), stop.clone())));
+                    let mut by_age = connections.lock().await;
+                    by_age.retain(|(task, _)| !task.is_finished());
+                    let excess = (by_age.len() + 1).saturating_sub(CONNECTIONS);
+                    by_age.drain(..excess).for_each(|(task, _)| task.abort());
+                    by_age.push_back((tasks.spawn(answer(stream, routes.clone(), stop.clone())), 0));
                 }
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             },

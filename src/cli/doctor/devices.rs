@@ -1,7 +1,7 @@
 //! Findings about drivers, devices and disks, from one survey by the daemon's own samplers.
 
 use super::environment::Environment;
-use super::finding::{Finding, Status};
+use super::finding::{Finding, Verdict};
 use crate::cli::devices::Detected;
 use crate::hardware::{Health, Reading, Snapshot, Source};
 use crate::peak::{PeakTable, Precision};
@@ -12,13 +12,13 @@ const ROOMY: f64 = 0.05;
 pub fn examine(survey: &Snapshot, peaks: &PeakTable, environment: Environment) -> Vec<Finding> {
     let mut findings: Vec<_> = survey.sources.iter().filter_map(|health| source(health, survey, environment)).collect();
     if survey.sources.iter().all(|health| health.source != Source::Neuron) {
-        let finding = Finding::new("neuron", Status::None, "there is no /dev/neuron* here");
+        let finding = Finding::new("neuron", Verdict::None, "there is no /dev/neuron* here");
         findings
             .push(finding.advise(format!("If this node has Trainium or Inferentia: {}", environment.to_see_neuron())));
     }
     for kind in Detected::among(&survey.devices, peaks) {
         let alike: Vec<_> = survey.devices.iter().filter(|device| device.up && device.name == kind.name).collect();
-        findings.push(Finding::new("devices", Status::Ok, format!("{} x {}", kind.count, kind.name)));
+        findings.push(Finding::new("devices", Verdict::Ok, format!("{} x {}", kind.count, kind.name)));
         findings.push(peak(&kind, &alike));
         findings.push(ofu(&alike));
     }
@@ -26,30 +26,30 @@ pub fn examine(survey: &Snapshot, peaks: &PeakTable, environment: Environment) -
     for disk in &survey.disks {
         let found = format!("{}: {:.1} of {:.1} GB free", disk.folder, disk.free_bytes / 1e9, disk.size_bytes / 1e9);
         findings.push(if disk.free_bytes >= ROOMY * disk.size_bytes {
-            Finding::new("disk", Status::Ok, found)
+            Finding::new("disk", Verdict::Ok, found)
         } else {
-            Finding::new("disk", Status::Warning, found).advise("Compilation and checkpoints fail on a full disk.")
+            Finding::new("disk", Verdict::Warning, found).advise("Compilation and checkpoints fail on a full disk.")
         });
     }
     findings
 }
 
 fn source(health: &Health, survey: &Snapshot, environment: Environment) -> Option<Finding> {
-    let finding = |status, found: String| Finding::new(health.source.as_str(), status, found);
+    let finding = |status, found: String| Finding::new(health.source.into(), status, found);
     if let Some(problem) = &health.problem {
-        let status = if health.is_absent() { Status::None } else { Status::Failed };
+        let status = if health.is_absent() { Verdict::None } else { Verdict::Failed };
         return Some(finding(status, problem.to_string()).advise(environment.advice(health.source, problem)));
     }
     match health.source {
         Source::Nvml => {
             let driver = survey.devices.iter().find_map(|device| device.driver.as_deref());
-            Some(finding(Status::Ok, format!("NVIDIA driver {}", driver.unwrap_or("of unknown version"))))
+            Some(finding(Verdict::Ok, format!("NVIDIA driver {}", driver.unwrap_or("of unknown version"))))
         }
         Source::Neuron if survey.devices.iter().any(|device| device.vendor == "aws") => {
-            Some(finding(Status::Ok, "neuron-monitor reports".into()))
+            Some(finding(Verdict::Ok, "neuron-monitor reports".into()))
         }
         Source::Neuron => Some(
-            finding(Status::Warning, "neuron-monitor reports, but sees no device".into())
+            finding(Verdict::Warning, "neuron-monitor reports, but sees no device".into())
                 .advise(format!("It must be able to open /dev/neuron*: {}", environment.to_see_neuron())),
         ),
         Source::Disk | Source::Simulated => None,
@@ -60,9 +60,10 @@ fn peak(kind: &Detected, alike: &[&Reading]) -> Finding {
     if let Some((name, peaks)) = kind.known_as.zip(kind.peak_tflops.filter(|peaks| !peaks.is_empty())) {
         let figure = |(precision, tflops): (&Precision, &f64)| format!("{precision} {tflops}");
         let figures: Vec<_> = peaks.iter().map(figure).collect();
-        return Finding::new("peak", Status::Ok, format!("{name}, dense TFLOP/s: {}", figures.join(", ")));
+        return Finding::new("peak", Verdict::Ok, format!("{name}, dense TFLOP/s: {}", figures.join(", ")));
     }
-    let finding = Finding::new("peak", Status::Warning, format!("none is known for {}, so there is no MFU", kind.name));
+    let finding =
+        Finding::new("peak", Verdict::Warning, format!("none is known for {}, so there is no MFU", kind.name));
     finding.advise(if alike.iter().any(|device| device.partitioned) {
         "A MIG slice has no published peak. Give the slice's with --peak-tflops."
     } else {
@@ -72,14 +73,14 @@ fn peak(kind: &Detected, alike: &[&Reading]) -> Finding {
 
 fn ofu(alike: &[&Reading]) -> Finding {
     let all = |test: fn(&Reading) -> bool| alike.iter().all(|device| test(device));
-    let missing = |found, advice| Finding::new("ofu", Status::None, found).advise(advice);
+    let missing = |found, advice| Finding::new("ofu", Verdict::None, found).advise(advice);
     if all(|device| device.vendor == "aws") {
         if alike.iter().any(|core| core.ofu.is_some()) {
-            return Finding::new("ofu", Status::Ok, "from neuron-monitor's FLOP/s");
+            return Finding::new("ofu", Verdict::Ok, "from neuron-monitor's FLOP/s");
         }
         missing("no FLOP/s, or no peak to divide them by", "neuron-monitor gives FLOP/s from Neuron 2.7 on.")
     } else if all(|device| device.ofu.is_some()) {
-        Finding::new("ofu", Status::Ok, "GPM gives tensor activity")
+        Finding::new("ofu", Verdict::Ok, "GPM gives tensor activity")
     } else if all(|device| device.partitioned) {
         missing("GPM is not read under MIG", "MFU does not need it.")
     } else if all(|device| device.tensor_active.is_some()) {
@@ -106,5 +107,5 @@ fn memory_faults(device: &Reading) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(Finding::new("memory", Status::Warning, format!("GPU {} {found}", device.index)).advise(advice))
+    Some(Finding::new("memory", Verdict::Warning, format!("GPU {} {found}", device.index)).advise(advice))
 }

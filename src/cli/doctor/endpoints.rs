@@ -10,7 +10,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
 use super::environment::Environment;
-use super::finding::{Finding, Status};
+use super::finding::{Finding, Verdict};
 use crate::cli::query;
 use crate::config::Config;
 use crate::{daemon, export, socket};
@@ -28,27 +28,27 @@ pub fn examine(config: &Config, environment: Environment) -> anyhow::Result<Vec<
 fn socket(path: &Path, connection: io::Result<()>, environment: Environment) -> Finding {
     let finding = |status, found: &str| Finding::new("socket", status, format!("{}: {found}", path.display()));
     let Err(error) = connection else {
-        return finding(Status::Ok, "a daemon is listening").advise(environment.to_share_socket());
+        return finding(Verdict::Ok, "a daemon is listening").advise(environment.to_share_socket());
     };
     let in_the_way = path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket());
     match error.kind() {
-        _ if in_the_way => finding(Status::Failed, "this is not a socket").advise("Give another --socket."),
+        _ if in_the_way => finding(Verdict::Failed, "this is not a socket").advise("Give another --socket."),
         ErrorKind::NotFound | ErrorKind::ConnectionRefused if path.parent().is_some_and(can_create_in) => {
-            finding(Status::None, "no daemon is listening")
+            finding(Verdict::None, "no daemon is listening")
                 .advise(format!("`mfud serve` can create it. {}", environment.to_share_socket()))
         }
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => finding(
-            Status::Failed,
+            Verdict::Failed,
             "no daemon is listening, and this user cannot create the socket",
         )
         .advise(format!("Make its folder writable, or give another --socket. {}", environment.to_share_socket())),
-        ErrorKind::PermissionDenied => finding(Status::Failed, "this user may not connect")
+        ErrorKind::PermissionDenied => finding(Verdict::Failed, "this user may not connect")
             .advise("Run the trainer in the daemon's group, or give the daemon --socket-mode 0666."),
-        ErrorKind::WouldBlock => finding(Status::Failed, "the daemon accepts no connections").advise("Restart it."),
+        ErrorKind::WouldBlock => finding(Verdict::Failed, "the daemon accepts no connections").advise("Restart it."),
         ErrorKind::InvalidInput => {
-            finding(Status::Failed, "the path is too long for a socket").advise("Give a shorter --socket.")
+            finding(Verdict::Failed, "the path is too long for a socket").advise("Give a shorter --socket.")
         }
-        _ => finding(Status::Failed, &error.to_string()).advise("Give another --socket."),
+        _ => finding(Verdict::Failed, &error.to_string()).advise("Give another --socket."),
     }
 }
 
@@ -72,25 +72,25 @@ struct SinkHealth {
 fn port(address: SocketAddr, environment: Environment) -> (Finding, Option<Health>) {
     let finding = |status, found: &str| Finding::new("metrics", status, format!("{address}: {found}"));
     let (finding, health) = match TcpListener::bind(address) {
-        Ok(_) => (finding(Status::Ok, "free for `mfud serve`"), None),
+        Ok(_) => (finding(Verdict::Ok, "free for `mfud serve`"), None),
         Err(error) => match (error.kind() == ErrorKind::AddrInUse).then(|| ask_daemon(address)).flatten() {
-            Some(health) => (finding(Status::Ok, "a daemon serves /metrics"), Some(health)),
-            None => return (finding(Status::Failed, &error.to_string()).advise("Give another --listen."), None),
+            Some(health) => (finding(Verdict::Ok, "a daemon serves /metrics"), Some(health)),
+            None => return (finding(Verdict::Failed, &error.to_string()).advise("Give another --listen."), None),
         },
     };
     if address.ip().is_loopback() && environment == Environment::Kubernetes {
         let advice = format!("Prometheus cannot reach a pod's loopback: give --listen :{}.", address.port());
-        return (Finding { status: Status::Warning, ..finding.advise(advice) }, health);
+        return (Finding { status: Verdict::Warning, ..finding.advise(advice) }, health);
     }
     (finding, health)
 }
 
 fn ask_daemon(address: SocketAddr) -> Option<Health> {
     #[derive(Deserialize)]
-    struct Status {
+    struct Answer {
         health: Health,
     }
-    query::ask::<Status>(address, query::RUNS_PATH, None).ok().map(|status| status.health)
+    query::ask::<Answer>(address, query::RUNS_PATH, None).ok().map(|answer| answer.health)
 }
 
 fn sinks(config: &Config, running: Option<&Health>) -> Vec<Finding> {
@@ -115,7 +115,7 @@ fn sinks(config: &Config, running: Option<&Health>) -> Vec<Finding> {
             suspects: "that its folder is writable and has room",
         },
     ];
-    let warnings = warnings.into_iter().map(|warning| Finding::new("otlp", Status::Warning, warning));
+    let warnings = warnings.into_iter().map(|warning| Finding::new("otlp", Verdict::Warning, warning));
     warnings.chain(sinks.map(|sink| sink.finding(running))).collect()
 }
 
@@ -138,16 +138,16 @@ impl Sink {
     fn finding(self, running: Option<&Health>) -> Finding {
         let finding = |status, found: &str| Finding::new(self.name, status, found);
         match (running.and_then(|health| health.sinks.get(self.name)).map(|sink| sink.up), self.destination) {
-            (Some(Some(true)), _) => finding(Status::Ok, "the latest export succeeded"),
-            (Some(Some(false)), _) => finding(Status::Failed, "the latest export failed")
+            (Some(Some(true)), _) => finding(Verdict::Ok, "the latest export succeeded"),
+            (Some(Some(false)), _) => finding(Verdict::Failed, "the latest export failed")
                 .advise(format!("The daemon's log says why. Check {}.", self.suspects)),
-            (Some(None), _) => finding(Status::Ok, "on, with nothing exported yet"),
-            (None, Err(error)) => finding(Status::Failed, &format!("{error:#}")),
+            (Some(None), _) => finding(Verdict::Ok, "on, with nothing exported yet"),
+            (None, Err(error)) => finding(Verdict::Failed, &format!("{error:#}")),
             (None, Ok(Some(_))) if running.is_some() => {
-                finding(Status::Warning, "configured here, but off in the daemon that is running")
+                finding(Verdict::Warning, "configured here, but off in the daemon that is running")
             }
-            (None, Ok(Some(destination))) => finding(Status::Ok, &format!("configured, and not tried: {destination}")),
-            (None, Ok(None)) => finding(Status::None, &format!("off; {} turns it on", self.switch)),
+            (None, Ok(Some(destination))) => finding(Verdict::Ok, &format!("configured, and not tried: {destination}")),
+            (None, Ok(None)) => finding(Verdict::None, &format!("off; {} turns it on", self.switch)),
         }
     }
 }

@@ -11,7 +11,7 @@ const INDENT: usize = 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum Verdict {
     Ok,
     /// Not there, and perhaps not wanted.
     None,
@@ -23,13 +23,13 @@ pub enum Status {
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,
-    pub status: Status,
+    pub status: Verdict,
     pub found: String,
     pub advice: Option<String>,
 }
 
 impl Finding {
-    pub fn new(check: &'static str, status: Status, found: impl Into<String>) -> Self {
+    pub fn new(check: &'static str, status: Verdict, found: impl Into<String>) -> Self {
         Self { check, status, found: found.into(), advice: None }
     }
 
@@ -41,10 +41,10 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let status = match self.status {
-            Status::Ok => "ok",
-            Status::None => "-",
-            Status::Warning => "warning",
-            Status::Failed => "FAILED",
+            Verdict::Ok => "ok",
+            Verdict::None => "-",
+            Verdict::Warning => "warning",
+            Verdict::Failed => "FAILED",
         };
         write!(f, "{status:<8}{:<11}{}", self.check, Printable(&self.found))?;
         let mut column = WIDTH;

@@ -8,7 +8,7 @@ mod finding;
 use std::process::ExitCode;
 
 use environment::Environment;
-use finding::{Finding, Status};
+use finding::{Finding, Verdict};
 use serde::Serialize;
 
 use crate::config::Flags;
@@ -51,5 +51,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         println!("mfud {}, in {environment}\n", diagnosis.version);
         diagnosis.findings.iter().for_each(|finding| println!("{finding}"));
     }
-    daemon::exit(diagnosis.findings.iter().any(|finding| finding.status == Status::Failed).into())
+    daemon::exit(diagnosis.findings.iter().any(|finding| finding.status == Verdict::Failed).into())
 }

@@ -246,7 +246,7 @@ pub const METRICS: &[Metric] = &[
         help: "1 where a sampler is down only because the node has no such driver.",
         read: Read::Series(&["source"], |status, series| {
             for health in &status.hardware.sources {
-                series.add(&[health.source.as_str()], f64::from(health.is_absent()));
+                series.add(&[health.source.into()], f64::from(health.is_absent()));
             }
         }),
     },
@@ -254,7 +254,7 @@ pub const METRICS: &[Metric] = &[
         name: "mfud_source_age_seconds",
         help: "Time since a sampler last answered.",
         read: Read::Series(&["source"], |status, series| {
-            status.hardware.sources.iter().for_each(|health| series.add(&[health.source.as_str()], health.age_seconds));
+            status.hardware.sources.iter().for_each(|health| series.add(&[health.source.into()], health.age_seconds));
         }),
     },
 ];

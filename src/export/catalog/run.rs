@@ -45,7 +45,7 @@ pub const METRICS: &[Metric] = &[
         help: "1 while MFU cannot be given, with the reason.",
         read: Read::Series(&["run", "reason"], |status, series| {
             for run in &status.runs {
-                run.mfu_unavailable.iter().for_each(|gap| series.add(&[&run.run, gap.reason.into()], 1.0));
+                run.mfu_unavailable.iter().for_each(|why| series.add(&[&run.run, why.reason.into()], 1.0));
             }
         }),
     },
@@ -114,6 +114,6 @@ pub const METRICS: &[Metric] = &[
 
 fn add_breakdown(series: &mut Series, run: &str, figures: &Figures) {
     for (share, pause, value) in figures.breakdown.iter().flat_map(|breakdown| breakdown.shares()) {
-        series.add(&[run, share, pause], value);
+        series.add(&[run, share.into(), pause], value);
     }
 }

@@ -73,7 +73,7 @@ impl Instruments {
     }
 
     pub fn stage(&mut self, metric: &'static Metric, labels: &[&str], mut value: f64) {
-        let totals = self.totals.as_mut().filter(|_| metric.kind() == Kind::Counter);
+        let totals = if metric.kind() == Kind::Counter { self.totals.as_mut() } else { None };
         let instrument =
             self.all.entry(metric.name).or_insert_with(|| Instrument::new(&self.meter, metric, totals.is_some()));
         if let Some(totals) = totals {

@@ -30,7 +30,7 @@ pub struct Settings {
 impl Settings {
     /// `None` where OTLP is off. As the specification asks, a value that is not understood gives way to the default.
     pub fn from_environment(warnings: &mut Vec<String>) -> anyhow::Result<Option<Settings>> {
-        let Some((name, endpoint)) = exporter_variable("ENDPOINT").filter(|_| !is_switched_off()) else {
+        let (Some((name, endpoint)), false) = (exporter_variable("ENDPOINT"), is_switched_off()) else {
             return Ok(None);
         };
         let grpc = choice("PROTOCOL", &["http/protobuf", "grpc"], warnings) == "grpc";

@@ -15,7 +15,7 @@ use reqwest::{Certificate, Identity, Url, redirect};
 use tokio::runtime::Handle;
 
 use super::settings::Settings;
-use crate::export::destination::{cause, install_cryptography, spawn_runtime};
+use crate::export::destination::{cause, spawn_runtime};
 
 #[derive(Clone)]
 pub struct Transport(Arc<Shared>);
@@ -35,7 +35,6 @@ enum Link {
 impl Transport {
     /// Connects to nothing yet. It must be called outside any runtime.
     pub fn new(settings: &Settings) -> anyhow::Result<Transport> {
-        install_cryptography();
         let (exporter, link) = if settings.grpc { grpc(settings) } else { http(settings) }?;
         Ok(Transport(Arc::new(Shared { exporter, link, failure: Mutex::default() })))
     }

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info, warn};
+use uuid::Uuid;
 
 use super::SINK;
 use super::account::Account;
 use super::retry::{self, Operation};
-use crate::export::destination::{cause, install_cryptography, origin};
+use crate::export::destination::{cause, origin};
 use crate::hub::Hub;
 use crate::text::{Printable, shortened};
 
@@ -61,7 +62,6 @@ enum Failure {
 
 impl Api {
     pub fn new(account: Account, hub: Hub) -> anyhow::Result<Api> {
-        install_cryptography();
         let mut authorization = HeaderValue::try_from(format!("Basic {}", account.credentials()))?;
         authorization.set_sensitive(true);
         let mut client = Client::builder()
@@ -104,7 +104,10 @@ impl Api {
         let project = &data["upsertBucket"]["bucket"]["project"];
         let names = project["entity"]["name"].as_str().zip(project["name"].as_str());
         let (entity, project) = names.ok_or_else(|| self.refuse("the server did not create the run"))?;
-        Ok(Stream { url: self.url(&["files", entity, project, id, "file_stream"]), segment: uuid_v7(self.hub.now()) })
+        Ok(Stream {
+            url: self.url(&["files", entity, project, id, "file_stream"]),
+            segment: Uuid::now_v7().to_string(),
+        })
     }
 
     /// Returns the gap that the server wants before the next request.
@@ -223,11 +226,4 @@ async fn exchange(request: RequestBuilder) -> reqwest::Result<(StatusCode, Heade
         body.extend(chunk);
     }
     Ok((response.status(), response.headers().clone(), serde_json::from_slice(&body).unwrap_or_default()))
-}
-
-fn uuid_v7(now: f64) -> String {
-    let milliseconds = (now * 1e3) as u64;
-    let (high, low) = (milliseconds >> 16, milliseconds & 0xffff);
-    let (version, variant) = (fastrand::u16(0x7000..0x8000), fastrand::u16(0x8000..0xc000));
-    format!("{high:08x}-{low:04x}-{version:04x}-{variant:04x}-{:012x}", fastrand::u64(..1 << 48))
 }

@@ -25,8 +25,8 @@ const SUMMED_UP: [Column; 4] = [
     ("clock_hertz", |window| mean(window.ranks.iter().filter_map(|rank| rank.readings.clock_hertz.value()))),
 ];
 
-/// A window while it waits, at a fraction of the size of its JSON.
-pub struct Row {
+/// A window's values in W&B's columns, while it waits to be sent. It is a fraction of the size of its JSON.
+pub struct HistoryRow {
     step: u64,
     time: f64,
     attempt: Arc<str>,
@@ -50,10 +50,10 @@ impl LogPlace {
     }
 }
 
-impl Row {
-    pub fn of(window: &Window, attempt: Arc<str>, place: Option<LogPlace>) -> Row {
+impl HistoryRow {
+    pub fn of(window: &Window, attempt: Arc<str>, place: Option<LogPlace>) -> HistoryRow {
         let values = columns().map(|(_, read)| read(window).unwrap_or(f64::NAN)).collect();
-        Row { step: window.step, time: window.time, attempt, place, values }
+        HistoryRow { step: window.step, time: window.time, attempt, place, values }
     }
 }
 
@@ -73,7 +73,7 @@ fn columns() -> impl Iterator<Item = Column> {
 /// Where a run's history ends.
 ///
 /// `_step` counts lines, so it never goes back; W&B would drop the rows of a trainer that rewinds if it did.
-pub struct History {
+pub struct HistoryEnd {
     pub lines: u64,
     runtime: f64,
     /// The time at which `_runtime` would have been 0.
@@ -83,13 +83,13 @@ pub struct History {
     place: Option<LogPlace>,
 }
 
-impl History {
+impl HistoryEnd {
     /// Goes on from what the server has of a run. Its count may lag behind the `known_lines` that were just written.
-    pub fn resume(found: &Value, known_lines: u64) -> History {
+    pub fn resume(found: &Value, known_lines: u64) -> HistoryEnd {
         let tail = unwrapped(&found["historyTail"]);
         let last = tail.as_array().and_then(|rows| rows.last()).map(unwrapped).unwrap_or_default();
         let summary = unwrapped(&found["summaryMetrics"]);
-        History {
+        HistoryEnd {
             lines: found["historyLineCount"].as_u64().unwrap_or(0).max(known_lines),
             runtime: last["_runtime"].as_f64().unwrap_or(0.0),
             origin: None,
@@ -100,7 +100,7 @@ impl History {
     }
 
     /// The `files` of a request that adds these rows, if there are any.
-    pub fn append(&mut self, rows: &[Row]) -> Option<Value> {
+    pub fn append(&mut self, rows: &[HistoryRow]) -> Option<Value> {
         let offset = self.lines;
         let (mut content, mut summary) = (Vec::new(), None);
         for row in rows {
@@ -124,11 +124,11 @@ impl History {
         Some(files)
     }
 
-    fn has(&self, row: &Row) -> bool {
+    fn has(&self, row: &HistoryRow) -> bool {
         row.place.zip(self.place).is_some_and(|(new, last)| new.first == last.first && new.number <= last.number)
     }
 
-    fn next_line(&mut self, row: &Row) -> Value {
+    fn next_line(&mut self, row: &HistoryRow) -> Value {
         self.place = row.place;
         if *row.attempt != self.attempt_id {
             (self.attempts, self.attempt_id) = (self.attempts.saturating_add(1), row.attempt.to_string());

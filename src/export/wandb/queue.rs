@@ -7,7 +7,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::SINK;
-use super::history::Row;
+use super::history::HistoryRow;
 use super::sibling::Sibling;
 use crate::hub::Hub;
 
@@ -35,7 +35,7 @@ struct State {
 struct Backlog {
     sibling: Arc<Sibling>,
     phase: Phase,
-    rows: VecDeque<Row>,
+    rows: VecDeque<HistoryRow>,
     /// Taken by the writer, and not yet accepted by the server.
     in_flight: usize,
     news: Arc<Notify>,
@@ -47,7 +47,7 @@ pub enum Phase {
     Finished,
     /// Its ranks went without `bye`, at this time.
     Lost(Instant),
-    /// The job goes on, but this daemon no longer speaks for it.
+    /// The job goes on, but this daemon no longer writes its history.
     Moved,
 }
 
@@ -91,7 +91,7 @@ impl Queue {
     }
 
     /// A row of a run that was refused, or had no room, is dropped.
-    pub fn push(&self, id: &str, row: Row) {
+    pub fn push(&self, id: &str, row: HistoryRow) {
         let mut state = self.lock();
         let Some(backlog) = state.runs.get_mut(id) else { return self.count_dropped(1) };
         backlog.rows.push_back(row);
@@ -114,7 +114,7 @@ impl Queue {
     }
 
     /// The oldest rows, up to a batch.
-    pub fn take(&self, id: &str) -> Vec<Row> {
+    pub fn take(&self, id: &str) -> Vec<HistoryRow> {
         let mut state = self.lock();
         let Some(backlog) = state.runs.get_mut(id) else { return Vec::new() };
         backlog.in_flight = backlog.rows.len().min(BATCH);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::history::{LogPlace, Row};
+use super::history::{HistoryRow, LogPlace};
 use super::queue::{Phase, Queue};
 use super::sibling::Sibling;
 use crate::hub::Observer;
@@ -56,7 +56,7 @@ impl<F: FnMut(String)> Recorder<F> {
         let Some(held) = self.held.get(&window.run) else { return };
         let place = held.attempt.starts_with(LOG_ATTEMPT).then(|| LogPlace::after(self.log_place, window));
         self.log_place = place.or(self.log_place);
-        self.queue.push(&held.id, Row::of(window, held.attempt.clone(), place));
+        self.queue.push(&held.id, HistoryRow::of(window, held.attempt.clone(), place));
     }
 
     fn let_go(&mut self, run: &str, phase: Phase) {

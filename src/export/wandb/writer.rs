@@ -7,7 +7,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::api::{Api, Refused};
-use super::history::History;
+use super::history::HistoryEnd;
 use super::queue::{BATCH, Phase, Queue, Standing};
 use super::sibling;
 use crate::text::Printable;
@@ -57,7 +57,7 @@ impl Writer {
         let mut variables = described.variables(found.is_null());
         variables["id"] = found["id"].clone();
         let stream = self.api.upsert(&self.id, variables).await?;
-        let mut history = History::resume(&found, self.known_lines);
+        let mut history = HistoryEnd::resume(&found, self.known_lines);
         info!("{}: written to the W&B run {}, from row {}", Printable(&described.run), self.id, history.lines);
 
         let mut pace = Pace::new(self.flush_every);
@@ -76,7 +76,7 @@ impl Writer {
                 continue;
             }
             let rows = if rows_are_due { self.queue.take(&self.id) } else { Vec::new() };
-            let ending = ending.filter(|_| rows.len() < BATCH);
+            let ending = if rows.len() < BATCH { ending } else { None };
             let mut body = json!({});
             if let Some(files) = history.append(&rows) {
                 body["files"] = files;

@@ -47,10 +47,10 @@ fn read<'a, T: Deserialize<'a>>(block: Option<&'a RawValue>) -> Option<T> {
 /// A block that reports no error. One that does may still hold zeros, which are not measurements.
 fn sound<'a, T: Deserialize<'a>>(block: Option<&'a RawValue>) -> Option<T> {
     #[derive(Deserialize)]
-    struct Status {
+    struct ErrorField {
         error: Option<String>,
     }
-    let failed = read::<Status>(block)?.error.is_some_and(|error| !error.is_empty());
+    let failed = read::<ErrorField>(block)?.error.is_some_and(|error| !error.is_empty());
     if failed { None } else { read(block) }
 }
 

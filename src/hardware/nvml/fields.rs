@@ -29,7 +29,7 @@ pub fn read(device: &Device, reading: &mut Reading) {
         ("hw_thermal", hw_thermal),
         ("power_brake", power_brake),
         // All that an older driver says about heat.
-        ("thermal", thermal.filter(|_| sw_thermal.is_none())),
+        ("thermal", if sw_thermal.is_none() { thermal } else { None }),
     ]);
 
     let [memory_temperature, corrected, uncorrected, pending, failed] = values(
@@ -65,7 +65,7 @@ pub fn values_of_all_links<const N: usize>(device: &Device, ids: [u32; N]) -> [O
     let mut fields = ids.map(|id| nvmlFieldValue_t { fieldId: id, scopeId: u32::MAX, ..blank });
     // SAFETY: the handle lives as long as `device`, and `fields` has the N entries that the driver is told of.
     let status = unsafe { get_field_values(device.handle(), N as i32, fields.as_mut_ptr()) };
-    fields.map(|field| number(field.try_into().ok().filter(|_| status == 0)?))
+    fields.map(|field| if status == 0 { number(field.try_into().ok()?) } else { None })
 }
 
 fn number(sample: FieldValueSample) -> Option<f64> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use super::conditions::{Conditions, RankConditions};
 use crate::ledger::statistics::median;
@@ -18,8 +19,9 @@ const STRAGGLER_FACTOR: f64 = 1.05;
 /// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
 const STEP_PER_FORWARD: f64 = 1.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     DataWait,
     Straggler,
@@ -32,17 +34,16 @@ pub enum Cause {
 impl Cause {
     pub const ALL: [Cause; 6] =
         [Cause::DataWait, Cause::Straggler, Cause::Throttling, Cause::Padding, Cause::WorkloadChange, Cause::Unknown];
-}
 
-impl From<Cause> for &'static str {
-    fn from(cause: Cause) -> Self {
-        match cause {
-            Cause::DataWait => "data_wait",
-            Cause::Straggler => "straggler",
-            Cause::Throttling => "throttling",
-            Cause::Padding => "padding",
-            Cause::WorkloadChange => "workload_change",
-            Cause::Unknown => "unknown",
+    /// For people.
+    pub fn title(self) -> &'static str {
+        match self {
+            Cause::DataWait => "Data wait",
+            Cause::Straggler => "Straggler",
+            Cause::Throttling => "Throttling",
+            Cause::Padding => "Padding",
+            Cause::WorkloadChange => "Workload change",
+            Cause::Unknown => "Unknown cause",
         }
     }
 }
@@ -90,11 +91,11 @@ impl Comparison<'_> {
         let (number, rank) = self.worst_rank(|now, usual| now.clock_loss(usual).max(slowed(now, usual)))?;
         let (now, usual) = (self.slow.rank(number), self.usual.rank(number));
         let device = rank.map_or("a device".into(), |rank| format!("the device of rank {rank}"));
-        let evidence = match now.clock_hertz.zip(usual.clock_hertz).filter(|_| now.clock_loss(&usual) > 0.0) {
-            Some((now, usual)) => {
-                format!("{device} runs at {} MHz, down from {}", whole(now / 1e6), whole(usual / 1e6))
+        let evidence = match now.clock_hertz.zip(usual.clock_hertz) {
+            Some((hertz, usual_hertz)) if now.clock_loss(&usual) > 0.0 => {
+                format!("{device} runs at {} MHz, down from {}", whole(hertz / 1e6), whole(usual_hertz / 1e6))
             }
-            None => format!("{device} is slowed by heat or its power supply {} of the time", percent(now.slowdown?)),
+            _ => format!("{device} is slowed by heat or its power supply {} of the time", percent(now.slowdown?)),
         };
         Some(Finding { cause: Cause::Throttling, rank, evidence })
     }

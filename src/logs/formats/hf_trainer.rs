@@ -7,7 +7,7 @@ use std::mem;
 use super::bar::Bar;
 use super::fields::amount;
 use super::{Format, Numbering, Parser};
-use crate::logs::entry::{Batch, Entry, Pace, Progress};
+use crate::logs::entry::{BatchSize, Entry, Pace, Progress};
 
 pub const FORMAT: Format = Format {
     name: "Hugging Face Trainer",
@@ -143,7 +143,7 @@ impl Trainer {
 }
 
 impl Track {
-    /// Tells of the steps up to the latest drawing. Returns false if they have to wait for more.
+    /// Reports the steps up to the latest drawing. Returns false if they have to wait for more.
     fn advance(&mut self, totals: Totals, evaluated: f64, entries: &mut Vec<Entry>) -> bool {
         let now = Mark { bar: self.last, totals };
         match (self.mark, self.first) {
@@ -170,7 +170,7 @@ impl Track {
         // The count goes on from earlier attempts, so after a resume this is only their mean.
         let tokens = now.totals.tokens.map(|tokens| tokens / now.bar.count as f64);
         let seconds = now.seconds_since(&Mark { bar: first, totals: Totals::default() }, evaluated);
-        let window = seconds.filter(|_| start == 0 || tokens.is_none());
+        let window = if start == 0 || tokens.is_none() { seconds } else { None };
         if self.from_zero {
             let (step, seconds) = match window {
                 Some(_) => (first.count, first.seconds),
@@ -197,12 +197,12 @@ impl Mark {
 }
 
 fn progress(step: u64, steps: u64, seconds: f64, tokens_per_step: Option<f64>) -> Entry {
-    let (pace, batch) = (Pace::StepSeconds(seconds / steps as f64), tokens_per_step.map(Batch::Tokens));
+    let (pace, batch) = (Pace::StepSeconds(seconds / steps as f64), tokens_per_step.map(BatchSize::Tokens));
     Entry::Progress(Progress { measured: Some(steps), batch, ..Progress::of_one_step(step, pace) })
 }
 
 /// `eval_runtime`, or `eval_NAME_runtime` for one of several datasets.
 fn evaluation_seconds(line: &str) -> Option<f64> {
     let key = line.split_once("_runtime':")?.0.rsplit_once('\'')?.1;
-    amount(line, "_runtime':", "',}").filter(|_| key.starts_with("eval"))
+    if key.starts_with("eval") { amount(line, "_runtime':", "',}") } else { None }
 }

@@ -3,7 +3,7 @@
 use super::fields::{amount, clock, count};
 use super::last_step::LastStep;
 use super::{Format, Numbering, Parser};
-use crate::logs::entry::{Batch, Entry, Pace, Progress};
+use crate::logs::entry::{BatchSize, Entry, Pace, Progress};
 
 pub const FORMAT: Format = Format {
     name: "MaxText",
@@ -26,7 +26,7 @@ const PAUSES: [&str; 7] = [
 ];
 /// Lines lag a step, so a pause after step N may be logged before step N − 1 is. The host waits for the devices there:
 /// step N + 1 is timed as the pause and two steps, and step N + 2 as none.
-const UPSET_STEPS: u64 = 4;
+const AFFECTED_STEPS: u64 = 4;
 
 #[derive(Default)]
 struct MaxText {
@@ -47,7 +47,7 @@ impl Parser for MaxText {
                 entries.push(end);
             }
         } else if PAUSES.iter().any(|sign| line.contains(sign)) {
-            entries.push(Entry::Interruption(UPSET_STEPS));
+            entries.push(Entry::Interruption(AFFECTED_STEPS));
         } else if let Some(steps) = count(line, "Config param steps:", " ") {
             *self = MaxText { last_step: LastStep::of(Some(steps)), ..MaxText::default() };
             entries.push(Entry::Start(None));
@@ -65,7 +65,7 @@ impl Parser for MaxText {
 fn progress(line: &str) -> Option<Progress> {
     let step = count(line, "completed step:", ",")?;
     Some(Progress {
-        batch: amount(line, "total_weights:", ", ").map(Batch::Tokens),
+        batch: amount(line, "total_weights:", ", ").map(BatchSize::Tokens),
         clock: clock(line),
         ..Progress::of_one_step(step, Pace::StepSeconds(amount(line, " seconds:", ", ")?))
     })

@@ -4,7 +4,7 @@
 
 use super::fields::{amount, clock, count};
 use super::{Format, Numbering, Parser};
-use crate::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED, is_out_of_turn};
+use crate::logs::entry::{BatchSize, Entry, Pace, Progress, UNTIMED, is_out_of_turn};
 use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
@@ -91,7 +91,7 @@ impl Megatron {
             self.gap = Some(gap);
         }
         self.previous = Some(logged);
-        let (pace, batch) = (Pace::StepSeconds(seconds), batch.map(Batch::Sequences));
+        let (pace, batch) = (Pace::StepSeconds(seconds), batch.map(BatchSize::Sequences));
         let (step, clock) = (logged.step, logged.clock);
         let hidden = clock.is_none().then_some(HiddenPauses::BetweenSteps);
         entries.push(Entry::Progress(Progress { step, measured: None, pace, batch, clock, hidden }));

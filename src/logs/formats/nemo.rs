@@ -2,7 +2,7 @@
 
 use super::fields::{amount, count};
 use super::{Format, Numbering, Parser, lightning};
-use crate::logs::entry::{Batch, Entry, Pace, Progress, UNTIMED};
+use crate::logs::entry::{BatchSize, Entry, Pace, Progress, UNTIMED};
 use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
@@ -31,7 +31,7 @@ impl Parser for Nemo {
 fn progress(line: &str) -> Option<Progress> {
     let seconds = amount(line, "train_step_timing in s:", " ")?;
     Some(Progress {
-        batch: amount(line, "global_batch_size:", " ").map(Batch::Sequences),
+        batch: amount(line, "global_batch_size:", " ").map(BatchSize::Sequences),
         // A launcher's timestamps would not tell either: these lines are not flushed, so they may come in bursts.
         hidden: Some(HiddenPauses::BetweenSteps),
         ..Progress::of_one_step(count(line, "global_step:", " ")?, Pace::StepSeconds(seconds))

@@ -1,13 +1,14 @@
 use super::*;
 
 /// A window in which a device of 100 FLOP/s does 40 FLOPs.
-fn window(step: u64, seconds: f64) -> Stretch {
-    Stretch { step, seconds, model_flops: 40.0, peak_flops: 100.0 * seconds, ..Stretch::default() }
+fn window(step: u64, seconds: f64) -> WindowSums {
+    let (step_seconds, mfu) = (Fraction { top: seconds, bottom: 1.0 }, Fraction { top: 40.0, bottom: 100.0 * seconds });
+    WindowSums { step, step_seconds, mfu, ..WindowSums::default() }
 }
 
-fn timeline(windows: impl IntoIterator<Item = Stretch>) -> Timeline {
+fn timeline(windows: impl IntoIterator<Item = WindowSums>) -> Timeline {
     let mut timeline = Timeline::default();
-    windows.into_iter().for_each(|window| timeline.push(window));
+    windows.into_iter().for_each(|window| timeline.push(&window));
     timeline
 }
 
@@ -37,7 +38,11 @@ fn merged_pauses_keep_a_name_only_if_they_share_it() {
             6 | 8 => Some("checkpoint"),
             _ => None,
         };
-        Stretch { paused: pause.map_or(0.0, |_| 2.0), pause: pause.map(Arc::from), ..window(step, 1.0) }
+        WindowSums {
+            paused: pause.map_or(0.0, |_| 2.0),
+            pauses: Vec::from_iter(pause.map(String::from)),
+            ..window(step, 1.0)
+        }
     };
     let whole = timeline((1..=600).map(paused)).whole().points;
     let pauses: Vec<_> = whole[..4].iter().map(|point| (point.paused, point.pause.as_deref())).collect();

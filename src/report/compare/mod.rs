@@ -139,7 +139,7 @@ impl Entry {
                 .notes
                 .iter()
                 .cloned()
-                .chain(run.mfu_unavailable.iter().map(|gap| format!("No MFU: {}.", gap.detail)))
+                .chain(run.mfu_unavailable.iter().map(|why| format!("No MFU: {}.", why.detail)))
                 .chain(run.figures.goodput_unavailable.map(|why| format!("No goodput: {}.", why.detail())))
                 .collect(),
         }
