@@ -185,14 +185,14 @@ import os, pathlib, select, time, mfud
 offset = pathlib.Path(os.environ["FAKETIME_TIMESTAMP_FILE"])
 for attempt in range(2):
     with mfud.Tracker(run="r", first_step=20 * attempt, flops_per_token=1e6, device={"peak_tflops": 1}) as tracker:
-        for jump in ("+400d", "-400d"):
+        for jump, steps in (("+400d", 10), ("-400d", 20)):
             offset.with_suffix(".new").write_text(jump)
             offset.with_suffix(".new").replace(offset)
             print(time.time())
             for _ in range(10):
                 tracker.add(tokens=100)
                 tracker.step()
-            while (tracker.latest or {}).get("step") != tracker._step:
+            while (tracker.latest or {}).get("step") != 20 * attempt + steps:
                 select.select([], [], [], 0.01)
 """
     began = time.monotonic()

@@ -3,11 +3,14 @@
 Its clock is simulated, so that the seed alone says what the daemon must count.
 """
 
+import gc
 import os
 import random
 import resource
 import signal
+import socket
 import sys
+import time
 
 FLOPS_PER_TOKEN, PEAK_TFLOPS = 50e9, 1000
 
@@ -33,14 +36,15 @@ class Model:
 
 
 def main(seed, rank, world_size, first_step):
+    now = 0.0
+    time.monotonic = lambda: now
     import mfud
 
     # A trainer has every right to both: the shared generator, and the default of SIGPIPE.
     random.seed(seed + rank)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    model, now = Model(random), 0.0
+    model = Model(random)
     model.train_to(first_step)
-    mfud._tracker.monotonic = lambda: now
     place = {"run": "r", "rank": rank, "world_size": world_size, "first_step": first_step}
     tracker = mfud.Tracker(**place, flops_per_token=FLOPS_PER_TOKEN, device={"peak_tflops": PEAK_TFLOPS})
     files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -57,7 +61,8 @@ def main(seed, rank, world_size, first_step):
             resource.setrlimit(resource.RLIMIT_NOFILE, (0, files[1]) if int(number) else files)
         elif command == "die":
             line = b'{"type":"step","step":99999,"t":99999,"tokens":9999999999}'
-            tracker._link._socket.send(line[: int(number)])
+            (connection,) = (it for it in gc.get_objects() if isinstance(it, socket.socket) and it.fileno() >= 0)
+            connection.send(line[: int(number)])
             os.kill(os.getpid(), signal.SIGKILL)
         print(model.slope.hex(), flush=True)
 
