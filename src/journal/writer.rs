@@ -32,8 +32,8 @@ pub struct Writer {
     file: Option<File>,
     failed: Option<Instant>,
     warned: Option<Instant>,
-    /// The log's last word is that writing fails.
-    owes_all_clear: bool,
+    /// A failure has been logged, and the recovery from it has not.
+    failure_is_logged: bool,
 }
 
 impl Writer {
@@ -43,7 +43,7 @@ impl Writer {
         let mfud = env!("CARGO_PKG_VERSION").into();
         let header = Header { v: VERSION, time: 0.0, recording, segment: 0, host, mfud, follows: None, gap: false };
         let (file, failed, warned) = (None, None, None);
-        Writer { folder, folder_bytes, segment_bytes, hub, header, file, failed, warned, owes_all_clear: false }
+        Writer { folder, folder_bytes, segment_bytes, hub, header, file, failed, warned, failure_is_logged: false }
     }
 
     pub fn folder(&self) -> &Path {
@@ -99,7 +99,7 @@ impl Writer {
                 return;
             }
             self.failed = None;
-            if matches!(piece, Piece::Lines(_)) && std::mem::take(&mut self.owes_all_clear) {
+            if matches!(piece, Piece::Lines(_)) && std::mem::take(&mut self.failure_is_logged) {
                 info!("the journal in {} is written again", self.folder.display());
             }
         }
@@ -135,7 +135,7 @@ impl Writer {
     fn warn(&mut self, problem: impl std::fmt::Display) {
         if self.warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
             warn!("the journal in {} has a problem: {problem}; metrics are not affected", self.folder.display());
-            (self.warned, self.owes_all_clear) = (Some(Instant::now()), self.failed.is_some());
+            (self.warned, self.failure_is_logged) = (Some(Instant::now()), self.failed.is_some());
         }
     }
 }

@@ -20,7 +20,7 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 pub struct Watch {
     /// `None` where the system has no watches to spare.
     watcher: Option<RecommendedWatcher>,
-    stirred: Receiver<()>,
+    events: Receiver<()>,
     /// Network file systems tell of no write by another machine, so the files are also looked at this often.
     poll: Duration,
     folders: BTreeSet<PathBuf>,
@@ -29,11 +29,11 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(poll: Duration) -> Watch {
-        let (stir, stirred) = mpsc::sync_channel(1);
+        let (sender, events) = mpsc::sync_channel(1);
         let changes_only = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-        let watcher = RecommendedWatcher::new(move |_| _ = stir.try_send(()), changes_only)
+        let watcher = RecommendedWatcher::new(move |_| _ = sender.try_send(()), changes_only)
             .inspect_err(|error| tracing::info!("cannot watch files ({error}); looking at them every {poll:?}"));
-        Watch { watcher: watcher.ok(), stirred, poll, folders: BTreeSet::new(), seen: Vec::new() }
+        Watch { watcher: watcher.ok(), events, poll, folders: BTreeSet::new(), seen: Vec::new() }
     }
 
     /// Returns when `files` are no longer as they were at the last return. The first call counts them as changed.
@@ -55,7 +55,7 @@ impl Watch {
 
     fn wait(&self) {
         match self.watcher {
-            Some(_) => _ = self.stirred.recv_timeout(self.poll),
+            Some(_) => _ = self.events.recv_timeout(self.poll),
             None => std::thread::sleep(self.poll),
         }
     }

@@ -1,10 +1,6 @@
 //! Accelerators and disks. `device` is NVML's index or the logical NeuronCore's, whose `uuid` is empty.
 
-use super::{Metric, Read, Series};
-use crate::hardware::{ByLabel, Reading};
-use crate::hub::Status;
-
-const DEVICE: &[&str] = &["device", "uuid"];
+use super::{Metric, Read, devices};
 
 pub const METRICS: &[Metric] = &[
     Metric {
@@ -20,154 +16,142 @@ pub const METRICS: &[Metric] = &[
     Metric {
         name: "mfud_device_up",
         help: "1 while the device answers, 0 once it is lost.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| Some(f64::from(device.up)))),
+        read: Read::Device(|device| Some(f64::from(device.up))),
     },
     Metric {
         name: "mfud_device_utilization_ratio",
         help: "The share of time in which the device ran anything. It says nothing about FLOPs.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.utilization)),
+        read: Read::Device(|device| device.utilization),
     },
     Metric {
         name: "mfud_device_ofu_ratio",
         help: "How busy the matrix units are against their peak, from the hardware's counters alone.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.ofu)),
+        read: Read::Device(|device| device.ofu),
     },
     Metric {
         name: "mfud_device_tensor_active_ratio",
         help: "The share of cycles in which the tensor cores worked (Hopper and newer).",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.tensor_active)),
+        read: Read::Device(|device| device.tensor_active),
     },
     Metric {
         name: "mfud_device_sm_active_ratio",
         help: "The share of streaming multiprocessors that were busy (Hopper and newer).",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.sm_active)),
+        read: Read::Device(|device| device.sm_active),
     },
     Metric {
         name: "mfud_device_memory_active_ratio",
         help: "The share of the memory's bandwidth in use (Hopper and newer).",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_active)),
+        read: Read::Device(|device| device.memory_active),
     },
     Metric {
         name: "mfud_device_flops_per_second",
         help: "FLOP/s that a NeuronCore executed, whether the model needs them or not.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.flops_per_second)),
+        read: Read::Device(|device| device.flops_per_second),
     },
     Metric {
         name: "mfud_device_memory_used_bytes",
         help: "Device memory that processes hold.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_used_bytes)),
+        read: Read::Device(|device| device.memory_used_bytes),
     },
     Metric {
         name: "mfud_device_memory_free_bytes",
         help: "Device memory that can still be allocated; for a NeuronCore, in its bank.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_free_bytes)),
+        read: Read::Device(|device| device.memory_free_bytes),
     },
     Metric {
         name: "mfud_device_memory_total_bytes",
         help: "All memory of a GPU, or of a NeuronCore's bank, which two cores may share.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_total_bytes)),
+        read: Read::Device(|device| device.memory_total_bytes),
     },
     Metric {
         name: "mfud_device_memory_used_ratio",
         help: "How full that memory is, counting the driver's reserve and the bank's other core.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_used_ratio())),
+        read: Read::Device(|device| device.memory_used_ratio()),
     },
     Metric {
         name: "mfud_device_memory_category_bytes",
         help: "A NeuronCore's memory by what it holds.",
-        read: Read::Series(&["device", "uuid", "category"], |status, series| {
-            each_by_label(status, series, |device| &device.memory_category_bytes)
-        }),
+        read: Read::DeviceByLabel(&["device", "uuid", "category"], |device| &device.memory_category_bytes),
     },
     Metric {
         name: "mfud_device_loaded_models",
         help: "NEFFs that are loaded on a NeuronCore.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.loaded_models)),
+        read: Read::Device(|device| device.loaded_models),
     },
     Metric {
         name: "mfud_device_power_watts",
         help: "The power that the device draws.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.power_watts)),
+        read: Read::Device(|device| device.power_watts),
     },
     Metric {
         name: "mfud_device_power_limit_watts",
         help: "The power cap in force. A well-fed GPU runs close to it.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.power_limit_watts)),
+        read: Read::Device(|device| device.power_limit_watts),
     },
     Metric {
         name: "mfud_device_energy_joules_total",
         help: "Energy since the driver was loaded.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.energy_joules)),
+        read: Read::Device(|device| device.energy_joules),
     },
     Metric {
         name: "mfud_device_temperature_celsius",
         help: "The chip's temperature.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.temperature_celsius)),
+        read: Read::Device(|device| device.temperature_celsius),
     },
     Metric {
         name: "mfud_device_memory_temperature_celsius",
         help: "The memory's temperature.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_temperature_celsius)),
+        read: Read::Device(|device| device.memory_temperature_celsius),
     },
     Metric {
         name: "mfud_device_clock_hertz",
         help: "The clock of the streaming multiprocessors.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.clock_hertz)),
+        read: Read::Device(|device| device.clock_hertz),
     },
     Metric {
         name: "mfud_device_max_clock_hertz",
         help: "The highest that this clock can be.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.max_clock_hertz)),
+        read: Read::Device(|device| device.max_clock_hertz),
     },
     Metric {
         name: "mfud_device_memory_clock_hertz",
         help: "The memory's clock.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.memory_clock_hertz)),
+        read: Read::Device(|device| device.memory_clock_hertz),
     },
     Metric {
         name: "mfud_device_throttled",
         help: "1 for each reason that holds the clocks down now. The power cap is normal; heat, hardware slowdown and the power brake are faults.",
-        read: Read::Series(&["device", "uuid", "reason"], |status, series| {
-            each_by_label(status, series, |device| &device.throttled)
-        }),
+        read: Read::DeviceByLabel(&["device", "uuid", "reason"], |device| &device.throttled),
     },
     Metric {
         name: "mfud_device_throttled_seconds_total",
         help: "Time with the clocks held down, since the driver was loaded. Reasons can overlap.",
-        read: Read::Series(&["device", "uuid", "reason"], |status, series| {
-            each_by_label(status, series, |device| &device.throttled_seconds)
-        }),
+        read: Read::DeviceByLabel(&["device", "uuid", "reason"], |device| &device.throttled_seconds),
     },
     Metric {
         name: "mfud_device_ecc_errors_total",
         help: "A GPU's ECC errors since the driver was loaded.",
-        read: Read::Series(&["device", "uuid", "kind"], |status, series| {
-            each_by_label(status, series, |device| &device.ecc_errors)
-        }),
+        read: Read::DeviceByLabel(&["device", "uuid", "kind"], |device| &device.ecc_errors),
     },
     Metric {
         name: "mfud_device_remapped_rows",
         help: "Rows of memory that were replaced by spare ones, by the kind of error that they had.",
-        read: Read::Series(&["device", "uuid", "kind"], |status, series| {
-            each_by_label(status, series, |device| &device.remapped_rows)
-        }),
+        read: Read::DeviceByLabel(&["device", "uuid", "kind"], |device| &device.remapped_rows),
     },
     Metric {
         name: "mfud_device_row_remap_pending",
         help: "1 where a row waits for a reset of the GPU to be replaced.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.row_remap_pending)),
+        read: Read::Device(|device| device.row_remap_pending),
     },
     Metric {
         name: "mfud_device_row_remap_failed",
         help: "1 where a row could not be replaced.",
-        read: Read::Series(DEVICE, |status, series| each(status, series, |device| device.row_remap_failed)),
+        read: Read::Device(|device| device.row_remap_failed),
     },
     Metric {
         name: "mfud_device_xid_events_total",
         help: "Xid errors of any code since the daemon started. It starts at 0, so alert on this one.",
-        read: Read::Series(DEVICE, |status, series| {
-            each(status, series, |device| Some(device.xid_errors.as_ref()?.values().sum::<u64>() as f64))
-        }),
+        read: Read::Device(|device| Some(device.xid_errors.as_ref()?.values().sum::<u64>() as f64)),
     },
     Metric {
         name: "mfud_device_xid_errors_total",
@@ -197,14 +181,14 @@ pub const METRICS: &[Metric] = &[
         name: "mfud_neuron_executions_total",
         help: "Executions of NEFFs on this node since the daemon started.",
         read: Read::Series(&["outcome"], |status, series| {
-            status.hardware.neuron.iter().for_each(|node| add_all(series, &[], &node.executions));
+            status.hardware.neuron.iter().for_each(|node| series.add_all(&[], &node.executions));
         }),
     },
     Metric {
         name: "mfud_neuron_execution_errors_total",
         help: "Errors in those executions.",
         read: Read::Series(&["kind"], |status, series| {
-            status.hardware.neuron.iter().for_each(|node| add_all(series, &[], &node.execution_errors));
+            status.hardware.neuron.iter().for_each(|node| series.add_all(&[], &node.execution_errors));
         }),
     },
     Metric {
@@ -212,8 +196,8 @@ pub const METRICS: &[Metric] = &[
         help: "How long an execution took in the slowest process, in total and on the device.",
         read: Read::Series(&["scope", "percentile"], |status, series| {
             for node in status.hardware.neuron.iter() {
-                add_all(series, &["total"], &node.total_latency_seconds);
-                add_all(series, &["device"], &node.device_latency_seconds);
+                series.add_all(&["total"], &node.total_latency_seconds);
+                series.add_all(&["device"], &node.device_latency_seconds);
             }
         }),
     },
@@ -222,8 +206,8 @@ pub const METRICS: &[Metric] = &[
         help: "A Neuron chip's ECC events since the daemon started.",
         read: Read::Series(&["chip", "memory", "kind"], |status, series| {
             for (chip, errors) in status.hardware.neuron.iter().flat_map(|node| &node.ecc_errors) {
-                add_all(series, &[&chip.to_string(), "hbm"], &errors.hbm);
-                add_all(series, &[&chip.to_string(), "sram"], &errors.sram);
+                series.add_all(&[&chip.to_string(), "hbm"], &errors.hbm);
+                series.add_all(&[&chip.to_string(), "sram"], &errors.sram);
             }
         }),
     },
@@ -258,22 +242,3 @@ pub const METRICS: &[Metric] = &[
         }),
     },
 ];
-
-/// Every device, after the values of its labels `device` and `uuid`.
-fn devices(status: &Status) -> impl Iterator<Item = (String, &str, &Reading)> {
-    let devices = status.hardware.devices.iter();
-    devices.map(|device| (device.index.to_string(), device.uuid.as_deref().unwrap_or_default(), device))
-}
-
-fn each(status: &Status, series: &mut Series, read: fn(&Reading) -> Option<f64>) {
-    devices(status).for_each(|(index, uuid, device)| series.add(&[&index, uuid], read(device)));
-}
-
-fn each_by_label(status: &Status, series: &mut Series, read: fn(&Reading) -> &ByLabel) {
-    devices(status).for_each(|(index, uuid, device)| add_all(series, &[&index, uuid], read(device)));
-}
-
-/// Adds each figure, with its key as the last label.
-fn add_all(series: &mut Series, labels: &[&str], figures: &ByLabel) {
-    figures.iter().for_each(|(&key, &figure)| series.add(&[labels, &[key]].concat(), figure));
-}

@@ -10,6 +10,7 @@ mod reference;
 mod run;
 mod window;
 
+use crate::hardware::{ByLabel, Reading};
 use crate::hub::Status;
 use crate::ledger::{RankView, RunView, Window};
 
@@ -34,6 +35,9 @@ pub enum Read {
     Window(&'static str, fn(&Window) -> Option<f64>),
     Run(fn(&RunView) -> Option<f64>),
     Rank(fn(&RankView) -> Option<f64>),
+    Device(fn(&Reading) -> Option<f64>),
+    /// Several figures of each device. The labels are `device`, `uuid`, and the one that tells the figures apart.
+    DeviceByLabel(&'static [&'static str; 3], fn(&Reading) -> &ByLabel),
     /// Any number of series, with these labels.
     Series(&'static [&'static str], fn(&Status, &mut Series)),
 }
@@ -54,6 +58,11 @@ impl Series<'_> {
             self.0(labels, value);
         }
     }
+
+    /// Adds each figure, with its key as the last label.
+    fn add_all(&mut self, labels: &[&str], figures: &ByLabel) {
+        figures.iter().for_each(|(&key, &figure)| self.add(&[labels, &[key]].concat(), figure));
+    }
 }
 
 pub fn metrics() -> impl Iterator<Item = &'static Metric> {
@@ -69,6 +78,8 @@ impl Metric {
         match self.read {
             Read::Window(..) | Read::Run(_) => &["run"],
             Read::Rank(_) => &["run", "rank"],
+            Read::Device(_) => &["device", "uuid"],
+            Read::DeviceByLabel(labels, _) => labels,
             Read::Series(labels, _) => labels,
         }
     }
@@ -81,6 +92,10 @@ impl Metric {
             Read::Window(_, read) => runs.for_each(|run| series.add(&[&run.run], run.window.as_deref().and_then(read))),
             Read::Run(read) => runs.for_each(|run| series.add(&[&run.run], read(run))),
             Read::Rank(read) => ranks(status).for_each(|(run, number, rank)| series.add(&[run, &number], read(rank))),
+            Read::Device(read) => devices(status).for_each(|(index, uuid, it)| series.add(&[&index, uuid], read(it))),
+            Read::DeviceByLabel(_, read) => {
+                devices(status).for_each(|(index, uuid, it)| series.add_all(&[&index, uuid], read(it)))
+            }
             Read::Series(_, read) => read(status, series),
         }
     }
@@ -89,6 +104,12 @@ impl Metric {
 /// Every rank, after the values of its labels `run` and `rank`.
 fn ranks(status: &Status) -> impl Iterator<Item = (&str, String, &RankView)> {
     status.runs.iter().flat_map(|run| run.ranks.iter().map(|rank| (&*run.run, rank.rank.to_string(), rank)))
+}
+
+/// Every device, after the values of its labels `device` and `uuid`.
+fn devices(status: &Status) -> impl Iterator<Item = (String, &str, &Reading)> {
+    let devices = status.hardware.devices.iter();
+    devices.map(|device| (device.index.to_string(), device.uuid.as_deref().unwrap_or_default(), device))
 }
 
 /// A number as a label's value, which is empty where there is none.
