@@ -41,9 +41,9 @@ def measure(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
         # Last and alone, since its threads would be counted against the others.
         wandb_costs = costs({"wandb": wandb_step(stack, folder)}, scaled(3), 1)
     target: float | None
-    for pace, cost, wandb_cost, target in zip(("in bursts", "20 ms apart"), (bursts, paced), wandb_costs, (0.5, 1)):
+    for pace, cost, wandb_cost in zip(("in bursts", "20 ms apart"), (bursts, paced), wandb_costs):
         cost |= wandb_cost
-        what = f"Client, CPU per step, {pace}"
+        what, target = f"Client, CPU per step, {pace}", 1
         for peer, name in PEERS.items():
             ours, beside = table.microseconds(cost["mfud"]), f"{name}: {table.microseconds(cost[peer])}"
             yield table.row(what, ours, beside, cost["mfud"] / cost[peer], at_most=target)

@@ -6,26 +6,19 @@ results are tensors on that GPU.
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mfud import _cuda
+from mfud._totals import COUNTS
 
-INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
+_INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
 _MASK_KEYS = ("attention_mask",)
 _POSITION_KEYS = ("position_ids", "positions")
 _BOUNDARY_KEYS = ("cu_seq_lens_q", "cu_seqlens_q", "cu_seqlens")
-_LENGTH_KEYS = frozenset((*_MASK_KEYS, *_POSITION_KEYS, *_BOUNDARY_KEYS))
-_DECODER_KEYS = ("decoder_attention_mask", "decoder_input_ids", "labels")
-KEYS = frozenset((*INPUT_KEYS, *_LENGTH_KEYS, *_DECODER_KEYS))
-"""Every field of a batch that can bear on its counts."""
-_COUNTS = {"tokens", "slots", "length_squares", "decoder_tokens", "flops"}
 _IGNORED_LABEL = -100
-
-_name_of = functools.lru_cache(maxsize=64)(str)
 
 
 class Layout(NamedTuple):
@@ -37,23 +30,17 @@ class Layout(NamedTuple):
     """Into how many slices each sequence was cut before this rank got one."""
 
 
-def terms(batch: Any, given: Mapping[str, Any], layout: Layout) -> tuple[dict[str, Any], bool]:
-    """The counts of `batch`, if any, under those that the caller has `given`, and whether some are still on a GPU."""
-    merged = {} if batch is None else count(batch, layout)
-    if given:
-        if unknown := given.keys() - _COUNTS:
-            raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(_COUNTS))}")
-        if given.get("tokens") is not None:
-            merged.pop("length_squares", None)  # they belong to another number of tokens
-        merged.update((name, value) for name, value in given.items() if value is not None)
-    if not merged:
+def checked_counts(batch: Any, given: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    """The counts of `batch`, if any, under those that the caller has `given`. Some may still be on a GPU."""
+    if unknown := given.keys() - COUNTS:
+        raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(COUNTS))}")
+    counts = {} if batch is None else count(batch, layout)
+    if given.get("tokens") is not None:
+        counts.pop("length_squares", None)  # they belong to another number of tokens
+    counts.update((name, value) for name, value in given.items() if value is not None)
+    if not counts:
         raise ValueError("it needs a batch, tokens= or flops=")
-    on_gpu = False
-    for name in merged:
-        if given or type(merged[name]) is not int:
-            merged[name] = _amount(name, merged[name])
-            on_gpu = on_gpu or _cuda.holds(merged[name])
-    return merged, on_gpu
+    return {name: _amount(name, value) for name, value in counts.items()}
 
 
 def _amount(name: str, value: Any) -> Any:
@@ -63,19 +50,15 @@ def _amount(name: str, value: Any) -> Any:
         return value
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} cannot be {value}")
-    return float(value) if name == "flops" else int(value)
+    return COUNTS[name](value)
 
 
 def count(batch: Any, layout: Layout) -> dict[str, Any]:
     """The protocol's totals for one micro-batch. What cannot be seen without waiting for a device is left out."""
-    fields = batch if type(batch) is dict else _fields(batch)
-    for key in INPUT_KEYS:
-        if (shape := getattr(fields.get(key), "shape", None)) is not None:
-            break
-    else:
-        raise ValueError(f"a batch is a tensor, or holds one as {', '.join(INPUT_KEYS)}; for others, pass tokens=")
-    inputs, shape = fields[key], tuple(shape)
-    dtype = _name_of(inputs.dtype)
+    fields = _fields(batch)
+    if (inputs := _input(fields)) is None:
+        raise ValueError(f"a batch is a tensor, or holds one as {', '.join(_INPUT_KEYS)}; for others, pass tokens=")
+    shape, dtype = tuple(inputs.shape), str(inputs.dtype)
     if "float" in dtype or ("uint8" in dtype and len(shape) > 3) or inputs is fields.get("pixel_values"):
         if len(shape) > 3:
             return _images(shape[0], layout)
@@ -84,9 +67,22 @@ def count(batch: Any, layout: Layout) -> dict[str, Any]:
     return {**counts, **_decoder(fields)} if layout.encoder_decoder else counts
 
 
-def is_bare(batch: Any) -> bool:
-    """Whether it is a tensor or array alone, whose shape and dtype are all that its counts depend on."""
-    return type(batch) is not dict and hasattr(batch, "shape") and not isinstance(batch, (Mapping, tuple, list))
+def is_countable(batch: Any) -> bool:
+    return _input(_fields(batch)) is not None
+
+
+def of_call(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """The batch in a call of a model whose positional parameters have these `names`."""
+    fields = {**dict(zip(names, args)), **kwargs}
+    if _input(fields) is not None:
+        return fields
+    first = args[0] if args else fields.get(names[0]) if names else None
+    return {**fields, "input": first} if hasattr(first, "shape") else first
+
+
+def _input(fields: Mapping[str, Any]) -> Any:
+    """The tensor whose shape gives the batch's size, or None."""
+    return next((value for value in map(fields.get, _INPUT_KEYS) if getattr(value, "shape", None) is not None), None)
 
 
 def readable(value: Any) -> bool:
@@ -129,8 +125,6 @@ def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -
     slots, width = math.prod(shape), shape[-1]
     if slots == 0:
         return {"tokens": 0}
-    if type(fields) is dict and _LENGTH_KEYS.isdisjoint(fields):  # a TensorDict iterates over rows, not keys
-        return {"tokens": slots, "length_squares": slots * width * shards}
     boundaries = _find(fields, _BOUNDARY_KEYS)
     if boundaries is not None:
         # Boundaries describe whole documents, even beside a slice of them. Some loaders pad them with -1.
@@ -185,7 +179,6 @@ def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:
 
 
 def _decoder(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads the fields of `_DECODER_KEYS`."""
     if (mask := _find(fields, ("decoder_attention_mask",))) is not None:
         return {"decoder_tokens": (mask != 0).sum()}
     if (labels := _find(fields, ("labels",))) is not None:

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import torch
 
-from mfud import _job
+from mfud import _job, _torch
 
 _DTYPES = {"fp32": "float32", "tf32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp8": "float8_e4m3fn"}
 _CPU_SIZES = (256, 512, 1024, 2048, 4096)
@@ -82,7 +82,7 @@ def _product(device: Any, precision: str, side: int) -> Callable[[], Any]:
     left, right = (torch.randn(side, side, device=device, generator=generator).to(dtype) for _ in range(2))
     if precision == "fp8":
         one = torch.ones((), device=device)
-        return functools.partial(torch._scaled_mm, left, right.T, one, one, out_dtype=torch.bfloat16)
+        return functools.partial(_torch.get("scaled_mm"), left, right.T, one, one, out_dtype=torch.bfloat16)
     return functools.partial(torch.mm, left, right.T, out=torch.empty_like(left))
 
 

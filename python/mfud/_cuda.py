@@ -6,8 +6,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Callable
 
-from mfud._totals import Event
-
 
 def holds(value: object) -> bool:
     return getattr(value, "is_cuda", False) is True
@@ -27,10 +25,10 @@ def mark(device: object, timed: bool = False) -> Any:
     return event
 
 
-def fetch(terms: Mapping[str, Any]) -> tuple[Event, Callable[[], dict[str, Any]]]:
-    """Starts to copy the tensors among `terms` to the host. The function gives plain numbers once the event is past."""
-    names = [name for name, value in terms.items() if holds(value)]
-    stacked = sys.modules["torch"].stack([terms[name].reshape(()).long() for name in names])
+def fetch(counts: Mapping[str, Any]) -> tuple[Any, Callable[[], dict[str, Any]]]:
+    """Starts to copy the tensors among `counts` to the host. The function gives numbers once the event is past."""
+    names = [name for name, value in counts.items() if holds(value)]
+    stacked = sys.modules["torch"].stack([counts[name].reshape(()).long() for name in names])
     copy = stacked.to("cpu", non_blocking=True)  # into pinned memory, which PyTorch pools
-    known = {name: value for name, value in terms.items() if name not in names}
+    known = {name: value for name, value in counts.items() if name not in names}
     return mark(stacked.device), lambda: {**known, **dict(zip(names, copy.tolist()))}

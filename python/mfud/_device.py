@@ -13,7 +13,7 @@ from mfud import _job, _nvml
 _MOST_CORES = 4096
 
 
-class Place(NamedTuple):
+class Device(NamedTuple):
     fields: dict[str, Any]
     """The `device` of a hello."""
     clock: int | str | None = None
@@ -21,10 +21,10 @@ class Place(NamedTuple):
 
 
 # The daemon knows no peak by this name, and does not go on to look at the node's GPUs.
-_CPU = Place({"name": "cpu"}, "host")
+_CPU = Device({"name": "cpu"}, "host")
 
 
-def locate(declared: Any, module: Any, training: bool) -> Place:
+def locate(declared: Any, module: Any, training: bool) -> Device:
     """Once `training` has begun, a device that the framework has not touched is known not to be in use."""
     named = "" if declared is None or isinstance(declared, Mapping) else str(declared)
     if named == "cpu":
@@ -40,29 +40,29 @@ def locate(declared: Any, module: Any, training: bool) -> Place:
     return found
 
 
-def _from_framework(module: Any, training: bool) -> Place | None:
+def _from_framework(module: Any, training: bool) -> Device | None:
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and (place := _torch_gpu(torch, module)):
-        return place
+    if torch and torch.cuda.is_initialized() and (device := _torch_gpu(torch, module)):
+        return device
     if "torch_xla" in sys.modules or "torch_neuronx" in sys.modules:
         kind = os.environ.get("PJRT_DEVICE", "NEURON")
-        return Place(_neuron_cores() if kind == "NEURON" and _has_neuron() else {"name": f"xla {kind.lower()}"})
+        return Device(_neuron_cores() if kind == "NEURON" and _has_neuron() else {"name": f"xla {kind.lower()}"})
     if jax := _job.started_jax():
-        place = _jax_devices(jax.local_devices())
-        if not torch or place.fields.get("name") != "cpu":
-            return place
+        device = _jax_devices(jax.local_devices())
+        if not torch or device.fields.get("name") != "cpu":
+            return device
     if torch and training:
         kind = next((tensor.device.type for tensor in module.parameters()), "cpu") if module is not None else "cpu"
-        return Place({"name": kind}) if kind != "cpu" else Place(_CPU.fields, None if jax else "host")
+        return Device({"name": kind}) if kind != "cpu" else Device(_CPU.fields, None if jax else "host")
     return None
 
 
-def _torch_gpu(torch: Any, module: Any) -> Place | None:
+def _torch_gpu(torch: Any, module: Any) -> Device | None:
     ordinals = sorted({p.device.index for p in module.parameters() if p.is_cuda}) if module is not None else []
     if len(ordinals) > 1:
         gpus = [_cuda_device(ordinal) for ordinal in ordinals]
         names = sorted({gpu.fields["name"] for gpu in gpus})
-        return Place({**gpus[0].fields, "name": " + ".join(names), "count": len(gpus)})
+        return Device({**gpus[0].fields, "name": " + ".join(names), "count": len(gpus)})
     if ordinals:
         return _cuda_device(ordinals[0])
     # Pinned memory alone starts CUDA, and a script may never call set_device: go by where the tensors are.
@@ -73,16 +73,16 @@ def _torch_gpu(torch: Any, module: Any) -> Place | None:
     return _cuda_device(used.index(max(used))) if any(used) else None
 
 
-def _cuda_device(ordinal: int) -> Place:
+def _cuda_device(ordinal: int) -> Device:
     torch = sys.modules.get("torch")
     if not torch or not torch.cuda.is_initialized():
-        return Place(_visible_gpu(ordinal))
+        return Device(_visible_gpu(ordinal))
     properties = torch.cuda.get_device_properties(ordinal)
     fields = {"name": properties.name}
     if not torch.version.hip:
         prefix = "MIG" if "MIG" in properties.name else "GPU"
         fields.update({"uuid": f"{prefix}-{properties.uuid}"} if hasattr(properties, "uuid") else _visible_gpu(ordinal))
-    return Place(fields, ordinal)
+    return Device(fields, ordinal)
 
 
 def _visible_gpu(ordinal: int) -> dict[str, Any]:
@@ -90,25 +90,25 @@ def _visible_gpu(ordinal: int) -> dict[str, Any]:
     return dict(gpus[ordinal]) if ordinal < len(gpus) else {}
 
 
-def _jax_devices(devices: list[Any]) -> Place:
+def _jax_devices(devices: list[Any]) -> Device:
     first = devices[0]
     if first.platform == "cpu":
-        return Place(_CPU.fields)  # JAX queues work even there, so the host's clock does not time it
+        return Device(_CPU.fields)  # JAX queues work even there, so the host's clock does not time it
     if first.platform == "neuron":
-        return Place({**_neuron_cores(), "count": len(devices)})
+        return Device({**_neuron_cores(), "count": len(devices)})
     identity = _visible_gpu(first.local_hardware_id) if first.platform == "gpu" else {}
-    return Place({**identity, "name": first.device_kind, "count": len(devices)})
+    return Device({**identity, "name": first.device_kind, "count": len(devices)})
 
 
-def _from_environment() -> Place:
+def _from_environment() -> Device:
     if _has_neuron():
-        return Place(_neuron_cores())
+        return Device(_neuron_cores())
     gpus = _nvml.visible_gpus()
     if not gpus:
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-        return Place({}) if os.path.exists("/dev/nvidiactl") and not hidden else _CPU
+        return Device({}) if os.path.exists("/dev/nvidiactl") and not hidden else _CPU
     ordinal = 0 if len(gpus) == 1 else _job.local_rank()
-    return Place({} if ordinal is None else _visible_gpu(ordinal))
+    return Device({} if ordinal is None else _visible_gpu(ordinal))
 
 
 def _has_neuron() -> bool:

@@ -13,11 +13,12 @@ from typing import Any, Callable
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import conv_flop_count, flop_registry
 
+from mfud import _model, _torch
 from mfud._guard import warn_once
+
+tree_leaves, tree_map_only = _torch.get("tree_leaves"), _torch.get("tree_map_only")
 
 
 class Tally:
@@ -35,9 +36,9 @@ class Tally:
 
 
 def count(model: Any, example: Any, train: bool) -> Tally:
-    while isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)) or _compiled(model):
-        model = model._orig_mod if _compiled(model) else model.module
-    if any(hasattr(p, "device_mesh") or hasattr(p, "_fsdp_flattened") for p in model.parameters()):
+    wrappers = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel, _torch.get("CompiledModule"))
+    model = next(each for each in _model.layers(model) if not isinstance(each, wrappers))
+    if any(map(_torch.is_shard, model.parameters())):
         raise ValueError("measure the model before it is sharded: a shard's FLOPs are not the model's")
     tensors = [*model.parameters(), *model.buffers()]
     with _forked_randomness(sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})):
@@ -63,10 +64,6 @@ def _forked_randomness(gpus: list[int]) -> Iterator[None]:
         if numpy := sys.modules.get("numpy"):
             restore.callback(numpy.random.set_state, numpy.random.get_state(legacy=False))
         yield
-
-
-def _compiled(model: Any) -> bool:
-    return "_orig_mod" in model._modules
 
 
 def _integral(tensor: Any) -> bool:
@@ -181,13 +178,13 @@ _FORMULAS: dict[str, Callable[..., int]] = {
 }
 
 
-class _RealIntegers(TorchDispatchMode):  # type: ignore[misc]
+class _RealIntegers(_torch.get("TorchDispatchMode")):  # type: ignore[misc]
     """Keeps ids, masks and positions on the CPU while all else is on the meta device: models branch on their values."""
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if any(getattr(leaf, "is_meta", False) for leaf in tree_leaves((args, kwargs))):
-            if operator._schema.is_mutable and not getattr(args[0], "is_meta", True):
+            if _torch.writes_to_input(operator) and not getattr(args[0], "is_meta", True):
                 raise RuntimeError(f"{operator} would write unknown values into known ones")
             args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
             return operator(*args, **kwargs)
@@ -197,7 +194,7 @@ class _RealIntegers(TorchDispatchMode):  # type: ignore[misc]
         return output
 
 
-class _Operators(TorchDispatchMode):  # type: ignore[misc]
+class _Operators(_torch.get("TorchDispatchMode")):  # type: ignore[misc]
     def __init__(self, tally: Tally) -> None:
         super().__init__()
         self._tally = tally

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import re
+import sys
 from typing import Any, Callable, TypeVar, cast
 
 _MOST_WARNINGS = 32
@@ -24,6 +25,14 @@ def warn_once(message: str) -> None:
 
 def warn_of(action: str, error: Exception) -> None:
     warn_once(f"{action} failed, and training goes on: {error!r}")
+
+
+def warn_if_newer(package: str, newest_known: tuple[int, ...]) -> None:
+    """Only as many parts of the imported package's version are compared as `newest_known` has."""
+    version = str(getattr(sys.modules.get(package), "__version__", ""))
+    if tuple(map(int, re.findall(r"\d+", version)[: len(newest_known)])) > newest_known:
+        known = ".".join(map(str, newest_known))
+        warn_once(f"{package} {version} is newer than {known}, the last that mfud knows. Check the steps and tokens.")
 
 
 def guarded(procedure: Procedure) -> Procedure:

@@ -10,14 +10,16 @@ from typing import Any
 
 from mfud import _job, _model
 from mfud._batch import Layout
+from mfud._measure import Measurement
 
 _WHOLE_NUMBERS = {"log_every": 1, "warmup_steps": 0, "first_step": 0, "seq_len": 1}
+_DEFAULTS = {"log_every": 10, "warmup_steps": 1, "first_step": 0, "replies": True}  # as in the signature of Tracker
 
 
 def compose(model: Any, declared: Mapping[str, Any]) -> dict[str, Any]:
     rank, world_size = _job.rank_and_world_size()
     hello: dict[str, Any] = {"type": "hello", "v": 1, "run": _job.run_name(), "rank": rank, "world_size": world_size}
-    hello.update(attempt=os.urandom(8).hex(), **_cost(model, declared))
+    hello.update({"attempt": os.urandom(8).hex(), **_DEFAULTS, **_cost(model, declared)})
     hello["run"] = _job.label(hello["run"])
     if "parts" in hello:
         hello["parts"] = {name: _part(part) for name, part in hello["parts"].items()}
@@ -30,7 +32,12 @@ def compose(model: Any, declared: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _cost(model: Any, declared: Mapping[str, Any]) -> dict[str, Any]:
-    found = _model.describe(model)
+    is_measured = isinstance(model, Measurement)
+    found = (
+        {"flops_per_token": model.flops_per_token, "flops_source": "measured"}
+        if is_measured
+        else _model.describe(model)
+    )
     given = {name: value for name, value in declared.items() if value is not None}
     if "flops_per_token" in given:
         found = {name: found[name] for name in ("parallel", "recompute") if name in found}
@@ -67,10 +74,6 @@ def _image_tokens(hello: Mapping[str, Any], config: Mapping[str, Any]) -> int | 
     return 1 if "flops_per_token" in hello else None
 
 
-def encode(hello: Mapping[str, Any]) -> bytes:
-    return json.dumps(hello, default=_plain, skipkeys=True, separators=(",", ":")).encode(errors="replace") + b"\n"
-
-
 def _plain(value: Any) -> Any:
     """Stands in for what JSON has no form for: PEFT's sets, NumPy's numbers, nested configs, dtypes."""
     if isinstance(value, (set, frozenset)):
@@ -80,3 +83,11 @@ def _plain(value: Any) -> Any:
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return value.tolist()
     return f"<{type(value).__name__}>" if hasattr(value, "shape") else str(value)
+
+
+_ENCODER = json.JSONEncoder(default=_plain, skipkeys=True, separators=(",", ":"))
+
+
+def encode(message: Mapping[str, Any]) -> bytes:
+    """Any message as a line of the protocol."""
+    return _ENCODER.encode(message).encode() + b"\n"

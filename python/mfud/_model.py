@@ -9,22 +9,27 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mfud import _torch
 from mfud._guard import guarded, warn_once
-from mfud._measure import Measurement
 
-# Where torch.compile, DDP, FSDP, Fabric, DeepSpeed, PEFT and most LightningModules keep the model that they wrap.
-_WRAPPED = ("_orig_mod", "module", "_fsdp_wrapped_module", "_forward_module", "base_model", "model")
+# The children in which wrappers keep a model, and whether the wrapper passes a call on as it is.
+_WRAPPED_AS = {
+    _torch.COMPILED_CHILD: True,
+    "module": True,  # DDP and DeepSpeed
+    _torch.FSDP_CHILD: True,
+    "_forward_module": True,  # Fabric, which may have `_original_module` beside it
+    "base_model": False,  # PEFT
+    "model": False,  # most LightningModules
+}
 _MOST_WRAPPERS = 8
 _NEARLY_ALL = 0.9
 _MOST_CONFIG_BYTES = 4 << 20
 
 
 def describe(model: Any) -> dict[str, Any]:
-    """The fields of a hello that follow from a module, config, dict, path, preset name or measurement."""
+    """The fields of a hello that follow from a module, config, dict, path or preset name."""
     if model is None:
         return {}
-    if isinstance(model, Measurement):
-        return {"flops_per_token": model.flops_per_token, "flops_source": "measured"}
     try:
         if isinstance(model, (str, os.PathLike)):
             return {"model": _load(model)}
@@ -48,14 +53,20 @@ def as_dict(config: Any) -> dict[str, Any]:
     return dict(vars(config))
 
 
-def layers(model: Any) -> Iterator[Any]:
-    """The model's wrappers from the outside in, and the model itself."""
+def layers(model: Any, same_call: bool = False) -> Iterator[Any]:
+    """The model's wrappers from the outside in, and the model itself. `same_call` stops at one that changes a call."""
     for _ in range(_MOST_WRAPPERS):
         yield model
         children = dict(model.named_children())
-        model = next((children[name] for name in _WRAPPED if name in children), None)
-        if model is None:
+        name = next((name for name in _WRAPPED_AS if name in children), None)
+        if name is None or (same_call and not (_WRAPPED_AS[name] and children.keys() <= {name, "_original_module"})):
             return
+        model = children[name]
+
+
+def unwrapped(model: Any) -> Any:
+    """The module that gets the calls made to `model`."""
+    return list(layers(model, same_call=True))[-1]
 
 
 def _load(name: str | os.PathLike[str]) -> Any:
@@ -86,9 +97,10 @@ def _describe_module(model: Any) -> dict[str, Any]:
         flags = ("is_activation_checkpointing", "is_gradient_checkpointing")
         if next((getattr(owner, flag) for flag in flags if hasattr(type(owner), flag)), False):
             fields["recompute"] = "full"
-        if lora := _lora(owner):
+        # PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost.
+        if lora := next(map(as_dict, getattr(owner, "peft_config", {}).values()), None):
             fields["lora"] = lora
-    if (tp := _tensor_parallel_size(model)) > 1:
+    if (tp := tensor_parallel_size(model)) > 1:
         fields["parallel"] = {"tp": tp}
     return fields
 
@@ -128,14 +140,18 @@ def warn_if_frozen(model: Any) -> None:
         )
 
 
-def _lora(model: Any) -> dict[str, Any] | None:
-    """PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost."""
-    return next(map(as_dict, getattr(model, "peft_config", {}).values()), None)
+def tensor_parallel_size(model: Any, mesh: Any = None, infer: bool = False) -> int:
+    """The size of the dimension called `tp` in the parameters' meshes, or `tensor_parallel` in Lightning's `mesh`.
 
-
-def _tensor_parallel_size(model: Any) -> int:
-    for parameter in model.parameters():
-        mesh = getattr(parameter, "device_mesh", None)
-        if mesh is not None and "tp" in (mesh.mesh_dim_names or ()):
-            return int(mesh.size(mesh.mesh_dim_names.index("tp")))
-    return 1
+    `infer` is for a script that has no Tracker to declare the size to: it also takes less certain signs.
+    """
+    meshes = [parameter.device_mesh for parameter in model.parameters() if hasattr(parameter, "device_mesh")]
+    for each, name in ((mesh, "tensor_parallel"), *((each, "tp") for each in meshes)):
+        if name in (getattr(each, "mesh_dim_names", None) or ()):
+            return int(each.size(each.mesh_dim_names.index(name)))
+    if not infer:
+        return 1
+    sizes = [vars(module).get("_tp_size") for module in model.modules()]  # transformers' own
+    if not any(map(_torch.fsdp2_state, model.modules())):  # without FSDP, a flat mesh has no other use
+        sizes += [each.size() for each in meshes if each.ndim == 1 and not each.mesh_dim_names]
+    return int(next(filter(None, sizes), 1))

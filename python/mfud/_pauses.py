@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-
 from mfud import _job
 from mfud._guard import warn_once
 
@@ -15,8 +13,8 @@ _OVERFLOW = "other"
 class Pauses:
     def __init__(self) -> None:
         self.current = ""
-        self.fields = ""
-        """A report's `paused` and `pause`, as JSON members with a trailing comma."""
+        self.fields: dict[str, object] = {}
+        """A report's `paused` and `pause`, where it has them."""
         self._seconds: dict[str, float] = {}
         self._depth = 0
         self._began = 0.0
@@ -26,7 +24,7 @@ class Pauses:
         self._depth += 1
         if self._depth == 1:
             self.current, self._began = self._accepted(_job.label(name)), now
-            self.fields += f'"pause":{json.dumps(self.current)},'
+            self.fields["pause"] = self.current
         return self._depth == 1
 
     def end(self, now: float) -> bool:
@@ -36,7 +34,7 @@ class Pauses:
             return False
         self._seconds[self.current] = self._seconds.get(self.current, 0.0) + now - self._began
         self._depth, self.current = 0, ""
-        self.fields = f'"paused":{json.dumps(self._seconds)},'
+        self.fields = {"paused": dict(self._seconds)}
         return True
 
     def _accepted(self, name: str) -> str:

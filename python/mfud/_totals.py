@@ -1,48 +1,64 @@
-"""Running totals, some of whose terms are still being worked out on a GPU.
+"""A rank's running totals, some of whose amounts are still being worked out on a GPU.
 
-Terms, step ends and reports take effect in the order in which they were made. Whatever follows a term that the device
-has not reached waits behind it, so a report may leave late, but holds exactly the steps that it names.
+Late amounts, step ends and reports take effect in the order in which they were made. Whatever follows an amount that
+the device has not reached waits behind it, so a report may leave late, but holds exactly the steps that it names.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any, Callable, Protocol
+from functools import partial
+from typing import Any, Callable
 
+from mfud import _cuda
+
+COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float}
+"""The totals that a script may give to `Tracker.add`, with their types."""
+TOTALS = {**COUNTS, "data_wait": float, "forward": float}
+"""Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""
+
+# Only some batches may show these. For each, a second sum holds the tokens of the batches that did.
+_TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
 _MOST_WAITING = 65_536
-# For each total that only some batches may show, the total of their tokens.
-_TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
-
-
-class Event(Protocol):
-    def query(self) -> bool: ...
 
 
 class Totals:
-    def __init__(self, seq_len: int | None) -> None:
-        self.waiting: deque[tuple[Event | None, Callable[[], None]]] = deque()
-        self.in_use = False
-        self._seq_len = seq_len or 0
-        self._running: dict[str, Any] = defaultdict(int)
-        self._running_parts: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(int))
-        self._done: dict[str, Any] = {}
-        self._done_parts: dict[str, dict[str, Any]] = {}
+    """A sum's key is the total's name or, for one of the model's parts, the pair of the part and that name."""
 
-    def add(self, terms: Mapping[str, Any], part: str | None = None) -> None:
-        self.in_use = True
-        self.in_order(lambda: self._apply(terms, part))
+    def __init__(self) -> None:
+        self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
+        self.step: dict[Any, float] = {}
+        """The sums of the step under way."""
+        self._completed: dict[Any, float] = defaultdict(int, tokens=0)
 
-    def add_after(self, event: Event, read: Callable[[], Mapping[str, Any]], part: str | None = None) -> None:
-        """Adds the terms that `read` gives, once the device has passed `event`."""
-        self.in_use = True
-        self.in_order(lambda: self._apply(read(), part), event)
+    def add(self, amounts: Mapping[str, float], part: str | None, step: dict[Any, float] | None = None) -> None:
+        """Adds to the step under way, or to the sums of an earlier `step` that waits for these amounts."""
+        sums = self.step if step is None else step
+        shown = {key: amounts.get("tokens", 0) for name, key in _TOKENS_WITH.items() if name in amounts}
+        for name, amount in {**amounts, **shown}.items():
+            key = name if part is None else (part, name)
+            sums[key] = sums.get(key, 0) + amount
+
+    def add_later(self, event: Any, read: Callable[[], Mapping[str, float]], part: str | None = None) -> None:
+        """Adds the amounts that `read` gives to the step now under way, once the device has passed `event`."""
+        step = self.step
+        self.in_order(lambda: self.add(read(), part, step), event)
 
     def end_step(self) -> None:
-        self.in_order(self._complete)
+        step, self.step = self.step, {}
+        if self.waiting:
+            self.in_order(partial(self._complete, step))
+            self.catch_up()
+        else:
+            self._complete(step)
 
-    def in_order(self, action: Callable[[], None], event: Event | None = None) -> None:
+    def _complete(self, step: Mapping[Any, float]) -> None:
+        for key in step:
+            self._completed[key] += step[key]
+
+    def in_order(self, action: Callable[[], None], event: Any = None) -> None:
         if event is None and not self.waiting:
             action()
         elif len(self.waiting) < _MOST_WAITING:
@@ -51,45 +67,25 @@ class Totals:
             raise RuntimeError("the device has stopped answering")
 
     def catch_up(self) -> None:
-        while self.waiting:
-            event, action = self.waiting[0]
-            if event is not None and not event.query():
-                return
-            self.waiting.popleft()
-            action()
+        """Does all that waited for events which the device has now passed."""
+        if self.waiting and not _cuda.capturing():
+            while self.waiting and (self.waiting[0][0] is None or self.waiting[0][0].query()):
+                self.waiting.popleft()[1]()
 
-    def fields(self, elsewhere: Mapping[str, Any]) -> dict[str, Any]:
-        """A report's totals over the completed steps, with the sums that were kept `elsewhere`."""
-        fields = dict(elsewhere)
-        for name, total in self._done.items():
-            fields[name] = fields.get(name, 0) + total
-        _fill_gaps(fields, self._seq_len)
-        if self._done_parts:
-            fields["parts"] = {name: _fill_gaps(dict(totals), 0) for name, totals in self._done_parts.items()}
-        return fields
-
-    def _apply(self, terms: Mapping[str, Any], part: str | None) -> None:
-        running = self._running if part is None else self._running_parts[part]
-        for name, amount in summands(terms):
-            running[name] += amount
-
-    def _complete(self) -> None:
-        self._done.update(self._running)
-        self._done_parts = {name: dict(totals) for name, totals in self._running_parts.items()}
+    def fields(self, seq_len: int) -> dict[str, Any]:
+        """A report's totals, over the completed steps."""
+        parts: dict[str, dict[str, float]] = {}
+        for key, total in self._completed.items():
+            if type(key) is tuple:
+                parts.setdefault(key[0], {})[key[1]] = total
+        fields = _reported(self._completed, seq_len)
+        return {**fields, "parts": {part: _reported(sums, 0) for part, sums in parts.items()}} if parts else fields
 
 
-def summands(terms: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """What to add to which sum for these terms."""
-    amounts = list(terms.items())
-    for name in terms:
-        if name in _TOKENS_WITH:
-            amounts.append((_TOKENS_WITH[name], terms.get("tokens", 0)))
-    return amounts
-
-
-def _fill_gaps(totals: dict[str, Any], seq_len: int) -> dict[str, Any]:
+def _reported(sums: Mapping[str, float], seq_len: int) -> dict[str, Any]:
     """Where only some batches showed their padding or lengths, gives the others the protocol's defaults."""
+    totals = {name: total for name, total in sums.items() if name in TOTALS}
     for name, per_token in (("slots", 1), ("length_squares", seq_len)):
         if name in totals:
-            totals[name] += (totals.get("tokens", 0) - totals.pop(_TOKENS_WITH[name])) * per_token
+            totals[name] += (totals.get("tokens", 0) - sums[_TOKENS_WITH[name]]) * per_token
     return totals

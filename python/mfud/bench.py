@@ -27,19 +27,16 @@ def peak_tflops(device: Any = None, precision: str | None = None, seconds: float
     return float(_bench_peak.measure(device, precision, None, seconds)["peak_tflops"])
 
 
-def _peak(options: argparse.Namespace) -> None:
-    from mfud import _bench_peak
+def _measure_and_print(options: argparse.Namespace) -> None:
+    from mfud import _bench_bandwidth, _bench_peak
 
-    result = _bench_peak.measure(options.device, options.precision, options.size, options.seconds)
-    print(json.dumps(result) if options.json else _bench_peak.render(result))
-
-
-def _bandwidth(options: argparse.Namespace) -> None:
-    from mfud import _bench_bandwidth
-
-    result = _bench_bandwidth.measure(options.backend, options.megabytes, options.rounds, options.timeout)
+    if options.command == "peak":
+        result: Any = _bench_peak.measure(options.device, options.precision, options.size, options.seconds)
+    else:
+        result = _bench_bandwidth.measure(options.backend, options.megabytes, options.rounds, options.timeout)
+    render = _bench_peak.render if options.command == "peak" else _bench_bandwidth.render
     if result is not None:
-        print(json.dumps(result) if options.json else _bench_bandwidth.render(result))
+        print(json.dumps(result) if options.json else render(result))
 
 
 def _positive(text: str) -> float:
@@ -59,7 +56,6 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     peak = commands.add_parser("peak", help="the FLOP/s that matrix products reach on one device")
-    peak.set_defaults(action=_peak)
     peak.add_argument("--device", help="cpu, cuda:1, ... (default: a GPU if there is one)")
     precisions = ("fp32", "tf32", "bf16", "fp16", "fp8")
     peak.add_argument("--precision", choices=precisions, help="default: bf16, and fp32 on a CPU")
@@ -67,7 +63,6 @@ def _parser() -> argparse.ArgumentParser:
     peak.add_argument("--seconds", type=_positive, default=3.0, help="about how long to measure (default: 3)")
 
     bandwidth = commands.add_parser("bandwidth", help="the bandwidth between ranks; run it under torchrun")
-    bandwidth.set_defaults(action=_bandwidth)
     bandwidth.add_argument("--backend", choices=("nccl", "gloo"), help="default: nccl if there is a GPU")
     bandwidth.add_argument("--megabytes", type=_positive, help="size of the buffer (default: 256, and 16 on gloo)")
     bandwidth.add_argument("--rounds", type=_count, default=10, help="timed calls of each operation (default: 10)")
@@ -83,7 +78,7 @@ def _main(arguments: Sequence[str] | None = None) -> None:
     if importlib.util.find_spec("torch") is None:
         sys.exit("mfud.bench: PyTorch is needed, and this Python does not have it")
     try:
-        options.action(options)
+        _measure_and_print(options)
     except (RuntimeError, ValueError) as error:
         sys.exit(f"mfud.bench: {error}")
 

@@ -24,13 +24,12 @@ class MfudCallback(Callback, TrainerCallback):  # type: ignore[misc]
         trainer = _calling_trainer()
         model = trainer.model
         mixed = "bf16" if args.bf16 else "fp16" if args.fp16 else None
+        tp = trainer.get_tp_size() if hasattr(trainer, "get_tp_size") else 1
         found = {
-            **setup.layout(trainer.model_wrapped),
+            **setup.layout(trainer.model_wrapped, tp),
             "precision": "fp8" if trainer.accelerator.mixed_precision == "fp8" else setup.precision(model, mixed),
             "first_step": state.global_step,
         }
-        if hasattr(trainer, "get_tp_size") and trainer.get_tp_size() > 1:
-            found["parallel"] = {**(found["parallel"] or {}), "tp": trainer.get_tp_size()}
         if args.logging_strategy == "steps" and state.logging_steps >= 1:
             found["log_every"] = int(state.logging_steps)
         if session := self._begin(model, found, args.process_index, args.world_size):
@@ -65,8 +64,8 @@ class MfudCallback(Callback, TrainerCallback):  # type: ignore[misc]
     def _add_figures(self, logs: dict[str, float]) -> None:
         # Only the log of training has `loss`. The others are returned to the script as metrics.
         if (session := self._live) and "loss" in logs:
-            session.tracker._poll()
-            logs.update(session.take_figures())
+            session.recorder.poll()
+            logs.update(self._take_figures())
 
 
 def _calling_trainer() -> Any:

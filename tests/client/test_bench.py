@@ -12,6 +12,8 @@ from training.wire import CLIENT_ENV, torchrun
 from mfud import _bench_peak, bench
 from support.process import free_port
 
+pytestmark = pytest.mark.torch
+
 
 def test_the_peak_is_flops_done_over_seconds_taken(monkeypatch, capsys):
     with FlopCounterMode(display=False) as counter:

@@ -8,7 +8,7 @@ import pytest
 from training.wire import BASE, python
 
 import mfud
-from mfud import _tracker
+from mfud import _rank
 from support.process import eventually
 
 pytest_plugins = ["training.fixtures"]
@@ -208,7 +208,7 @@ def test_copies_of_a_tracker_do_not_report(recorder):
         for twin in (pickle.loads(pickle.dumps(tracker)), copy.deepcopy(tracker)):
             twin.step()
             twin.close()
-        assert _tracker.open_trackers == [tracker]
+        assert list(_rank.recorders) == [tracker._recorder]
     assert recorder.messages()[-2]["step"] == 0
 
 

@@ -87,6 +87,7 @@ def test_a_neuron_rank_names_its_logical_cores(device, env, expected):
     assert device(**env) == expected
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("framework", ["import torch", "import jax.numpy; jax.numpy.ones(1)"])
 def test_a_run_on_the_cpu_does_not_get_the_peak_of_a_gpu_beside_it(serve, node, framework):
     script = f"""

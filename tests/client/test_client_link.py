@@ -49,7 +49,7 @@ def test_a_frozen_daemon_costs_bounded_memory_and_loses_no_totals(daemon, clock)
     daemon.until("mfud_rank_state")
     daemon.freeze()
     clock.steps(tracker, 20_000)
-    assert 0 < len(tracker._link.backlog) < 100_000
+    assert 0 < len(tracker._recorder.link.backlog) < 100_000
     tracker.close()
     daemon.thaw()
     scrape = daemon.until("mfud_rank_state", 1, state="finished")
@@ -64,7 +64,7 @@ def test_a_hello_larger_than_the_socket_takes_arrives_whole(recorder, clock):
     messages = []
     reader = threading.Thread(target=lambda: messages.extend(recorder.messages()))
     reader.start()
-    eventually(lambda: tracker.latest or not tracker._link.backlog)
+    eventually(lambda: tracker.latest or not tracker._recorder.link.backlog)
     tracker.close()
     reader.join()
     assert messages[0]["model"] == config

@@ -17,7 +17,7 @@ from mfud import _cuda, _device
 from mfud._totals import Totals
 
 pytest_plugins = ["training.fixtures"]
-pytestmark = pytest.mark.usefixtures("said")
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("said")]
 arrays = pytest.mark.parametrize("array", [torch.tensor, numpy.array], ids=["torch", "numpy"])
 IDS = torch.zeros(2, 8, dtype=torch.long)
 
@@ -178,13 +178,13 @@ def test_counts_that_a_device_has_not_reached_hold_back_what_follows_them():
         def query(self):
             return self.passed
 
-    totals, events, reports = Totals(None), [Event(), Event()], []
+    totals, events, reports = Totals(), [Event(), Event()], []
     for event in events:
-        totals.add_after(event, lambda: {"tokens": 5})
-        totals.add({"tokens": 1})
+        totals.add_later(event, lambda: {"tokens": 5})
+        totals.add({"tokens": 1}, None)
         totals.end_step()
-        totals.add({"tokens": 100})
-        totals.in_order(lambda: reports.append(totals.fields({})["tokens"]))
+        totals.add({"tokens": 100}, None)
+        totals.in_order(lambda: reports.append(totals.fields(0)["tokens"]))
     events[1].passed = True
     totals.catch_up()
     assert reports == []
@@ -199,7 +199,7 @@ def test_a_report_waits_for_a_gpu_and_holds_exactly_its_steps(recorder, said, cl
     event = types.SimpleNamespace(query=lambda: bool(reached), elapsed_time=lambda _: 250)
     monkeypatch.setattr(_cuda, "holds", lambda value: isinstance(value, torch.Tensor))
     monkeypatch.setattr(_cuda, "mark", lambda *_, **__: event)
-    monkeypatch.setattr(_device, "locate", lambda *_, **__: _device.Place({"name": "h100-sxm"}, 0))
+    monkeypatch.setattr(_device, "locate", lambda *_, **__: _device.Device({"name": "h100-sxm"}, 0))
     batch = {"input_ids": IDS, "attention_mask": torch.tensor([[0, 0, 0, 1, 1, 1, 1, 1], [1] * 8])}
     with recorder.tracker(log_every=2, warmup_steps=0, seq_len=8) as tracker, recorder.accept() as connection:
         for _ in range(5):
@@ -265,3 +265,22 @@ def test_calls_inside_compiled_code_neither_break_nor_recompile_it(recorder):
             assert double(IDS + 1).sum() == 32
             tracker.step()
     assert len(graphs) <= 2
+    assert recorder.messages()[-2]["tokens"] == 4 * 5
+
+
+def test_numbers_added_in_compiled_code_do_not_recompile_it_as_the_sums_change(recorder):
+    graphs = []
+    with recorder.tracker(device="cpu") as tracker:
+
+        @torch.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+        def triple(batch):
+            tracker.add(tokens=5)
+            return batch * 3
+
+        for _ in range(6):
+            for batch in tracker.iterate([IDS] * 12):
+                with tracker.forward():
+                    triple(batch)
+            tracker.step()
+    assert len(graphs) <= 3
+    assert recorder.messages()[-2]["tokens"] == 6 * 12 * 5

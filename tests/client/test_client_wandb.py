@@ -14,7 +14,7 @@ STYLES = ["own-step", "sdk-step", "commit"]
 TRAINER = """
 import time, mfud, wandb
 
-mfud._tracker._CLOSING_POLLS *= 60  # for a loaded machine
+mfud._recorder._CLOSING_POLLS *= 60  # for a loaded machine
 for style in ("own-step", "sdk-step", "commit"):
     for option in ("off", "on"):
         run = wandb.init(project="p", name=f"{style}-{option}", group="sweep")

@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import mfud
 
+pytestmark = pytest.mark.torch
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 96, "use_cache": False}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 IDS = torch.arange(48).reshape(2, 24)

@@ -10,6 +10,8 @@ from training.wire import torchrun
 
 from support.daemon import Daemon
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):

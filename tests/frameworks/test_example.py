@@ -11,6 +11,8 @@ from support.daemon import Daemon
 from support.process import eventually
 from support.prometheus import prometheus
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
@@ -36,6 +38,7 @@ def test_full_attention_flops_equal_pytorchs_count(job):
     assert flops == pytest.approx(llama.counted_flops(llama.example_documents(from_step=1)), rel=1e-9)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("rank", [0, 1])
 def test_seconds_agree_with_the_scripts_stopwatch_and_pauses_are_pauses(job, rank):
     def seconds(phases):

@@ -7,11 +7,12 @@ import subprocess
 import sys
 
 import pytest
+
 from frameworks import plan
 from frameworks.harness import ENVIRONMENT, SCRIPTS, per_rank, torchrun, under_mfud
-
 from support.process import ROOT
 
+pytestmark = pytest.mark.torch
 WITH_CALLBACK = ["with_trainer", "with_lightning"]
 PLAIN = ["with_accelerate", "with_torch"]
 each_script = pytest.mark.parametrize("script", WITH_CALLBACK + PLAIN)
@@ -52,6 +53,7 @@ def test_flops_follow_from_the_config_and_the_documents_lengths(job, script):
     assert (run["precision"], run["assumptions"]) == ("fp32", [])
 
 
+@pytest.mark.heavy
 @each_script
 def test_slow_evaluations_and_saves_lower_goodput_and_not_mfu(job, script):
     run = job.runs[f"{script}-False"]
@@ -63,6 +65,7 @@ def test_slow_evaluations_and_saves_lower_goodput_and_not_mfu(job, script):
     assert run["total"]["goodput"] < 1
 
 
+@pytest.mark.heavy
 @each_script
 def test_a_slow_loader_is_training_time_and_shows_as_data_wait(job, script):
     rank = job.runs[f"{script}-False"]["ranks"][0]

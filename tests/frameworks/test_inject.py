@@ -7,6 +7,8 @@ import threading
 
 import pytest
 
+from mfud import inject
+from mfud.inject import sitecustomize
 from support.process import BINARY, ROOT, eventually, mfud
 
 LOOP = """
@@ -83,6 +85,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     assert f"into {tmp_path}/file/client" in mfud("install-client", tmp_path / "file/client", check=False).stderr
 
 
+@pytest.mark.torch
 def test_a_sidecars_folder_on_the_path_instruments_an_unchanged_script(serve, tmp_path):
     daemon = serve("--install-client", tmp_path / "shared")
     assert (tmp_path / "shared/sitecustomize.py").stat().st_ctime_ns <= daemon.socket.stat().st_ctime_ns
@@ -120,6 +123,10 @@ def test_a_torch_that_mfud_cannot_work_with_still_imports(client, tmp_path):
     assert python("import torch", client, tmp_path, MFUD_DISABLE="1").stderr == ""
 
 
+def test_the_start_up_file_watches_the_module_of_each_framework():
+    assert sorted(sitecustomize._WATCHED) == sorted(framework.module for framework in inject.FRAMEWORKS)
+
+
 def test_a_missing_framework_fails_to_import_as_usual(client):
     code = "import sys; sys.path[:] = sys.path[:2]\ntry: import torch\nexcept ModuleNotFoundError as e: print(e.name)"
     assert python(code, client).stdout == "torch\n"
@@ -133,7 +140,7 @@ def test_a_trainer_on_a_torch_that_is_too_old_still_trains(client, tmp_path):
     (tmp_path / "transformers/trainer.py").write_text("class CallbackHandler:\n def on_train_begin(self): print('on')")
     done = python("import transformers.trainer as t; t.CallbackHandler().on_train_begin()", client, tmp_path)
     assert done.stdout == "on\n"
-    assert "PyTorch 2.3 or newer" in done.stderr
+    assert done.stderr.count("mfud:") == done.stderr.count("PyTorch 2.3 or newer") == 1
 
 
 # cloudpickle and dill copy a method of a script's own class as its code, its closure and its globals.
@@ -163,9 +170,11 @@ print(len(searches))
 """
 
 
+@pytest.mark.torch
 def test_the_class_of_a_watched_model_can_be_pickled_by_value(client, daemon):
     assert python(COPY_BY_VALUE, client, MFUD_SOCKET=str(daemon.socket)).stdout == "False True\n"
 
 
+@pytest.mark.torch
 def test_an_optimizer_per_sample_does_not_cost_a_search_of_the_heap_each(client, daemon):
     assert int(python(AN_OPTIMIZER_PER_SAMPLE, client, MFUD_SOCKET=str(daemon.socket)).stdout) <= 32

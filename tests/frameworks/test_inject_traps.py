@@ -3,9 +3,11 @@
 import sys
 
 import pytest
+
 from frameworks import plan
 from frameworks.harness import per_rank, under_mfud
 
+pytestmark = pytest.mark.torch
 STEPS, TOKENS = 4, 4 * 2 * 24
 
 
@@ -169,6 +171,10 @@ def test_trainers_reporters_get_mfu_though_they_come_before_the_callback(job, sc
     logs = script("trainer_callback")["result"]
     assert any(row.get("mfud/mfu", 0) > 0 for row in logs)
     assert all("loss" in row for row in logs if "mfud/mfu" in row)
+
+
+@pytest.mark.heavy
+def test_trainers_evaluations_are_pauses(job):
     # One evaluation before the first step, and one after the last; one rank reads twice what each of two would.
     assert job.runs["named_by_the_callback"]["ranks"][0]["seconds"]["eval"] >= 2 * 2 * plan.EVAL_SECONDS
 

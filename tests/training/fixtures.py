@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from mfud import _guard, _tracker
+from mfud import _guard, _rank, _recorder
 from training.wire import Clock, Recorder
 
 
@@ -19,7 +19,7 @@ def recorder():
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(_tracker, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(_recorder, "monotonic", lambda: clock.now)
     return clock
 
 
@@ -28,5 +28,5 @@ def said(caplog):
     """Gives the client's warnings so far, and makes each test start like a new process."""
     _guard._warned.clear()
     yield lambda: [record.getMessage() for record in caplog.records if record.name == "mfud"]
-    for tracker in tuple(_tracker.open_trackers):
-        tracker.close()
+    for still_open in tuple(_rank.recorders):
+        still_open.close(finished=True)

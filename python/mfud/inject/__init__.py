@@ -5,49 +5,80 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable
 
-from mfud import _job
-from mfud._guard import guarded
+from mfud import _job, _torch
+from mfud._guard import guarded, warn_if_newer
+from mfud.inject.loop import PlainLoop
+from mfud.integrations.lightning import Hooks
 from mfud.integrations.patches import Patches
 
-_for_good = Patches()
-_attached: set[str] = set()
+
+class Framework:
+    """How mfud gets into one framework. A subclass is listed in `FRAMEWORKS`, and its module in `sitecustomize.py`."""
+
+    module: str
+    """The module after whose import `attach` is called."""
+    newest_known: tuple[int, ...]
+    """Training under a later version of the module's package is still followed, after a warning."""
+
+    def __init__(self) -> None:
+        self.patches = Patches()
+        self.was_attached = False
+
+    def attach(self, module: Any) -> None:
+        raise NotImplementedError
+
+    def detach(self) -> None:
+        self.patches.close()
+
+    def before_training(self, cls: type, method: str, prepare: Callable[[Any], None]) -> None:
+        """Has `prepare` called with the instance before each call of the method that starts a training."""
+        self.patches.notify(cls, method, before=prepare)
+        self.patches.notify(cls, method, before=lambda _: warn_if_newer(self.module.split(".")[0], self.newest_known))
+
+
+class PyTorch(Framework):
+    module, newest_known = "torch", _torch.NEWEST_KNOWN
+
+    def attach(self, module: Any) -> None:
+        PlainLoop(self.patches).attach(module)
+
+
+class Transformers(Framework):
+    module, newest_known = "transformers.trainer", (5,)
+
+    def attach(self, module: Any) -> None:
+        self.before_training(module.CallbackHandler, "on_train_begin", self.add_callback)
+
+    def add_callback(self, handler: Any) -> None:
+        from mfud.huggingface import MfudCallback
+
+        if not any(isinstance(callback, MfudCallback) for callback in handler.callbacks):
+            handler.callbacks.append(MfudCallback()._as_injected())
+
+
+class Lightning(Framework):
+    module, newest_known = "lightning.pytorch.trainer.trainer", (2,)
+    callback_module = "mfud.lightning"
+
+    def attach(self, module: Any) -> None:
+        # By then the model's own callbacks are there too, and a process that a strategy spawns has started.
+        self.before_training(module.Trainer, "_run_stage", self.add_callback)
+
+    def add_callback(self, trainer: Any) -> None:
+        if trainer.state.fn == "fit" and not any(isinstance(callback, Hooks) for callback in trainer.callbacks):
+            trainer.callbacks.insert(0, importlib.import_module(self.callback_module).MfudCallback()._as_injected())
+
+
+class PyTorchLightning(Lightning):
+    module, callback_module = "pytorch_lightning.trainer.trainer", "mfud.pytorch_lightning"
+
+
+FRAMEWORKS = [PyTorch(), Transformers(), Lightning(), PyTorchLightning()]
 
 
 def attach(name: str, module: Any) -> None:
     """Takes a watched module that has just been imported. Two copies of the start-up file may both report it."""
-    if _job.disabled() or name in _attached:
-        return
-    _attached.add(name)
-    if name == "torch":
-        from mfud.inject.loop import PlainLoop
-
-        PlainLoop().attach(_for_good)
-    elif name == "transformers.trainer":
-        _for_good.wrap(module.CallbackHandler, "on_train_begin", _first(_add_to_hugging_face))
-    else:
-        # By then the model's own callbacks are there too, and a process that a strategy spawns has started.
-        _for_good.wrap(module.Trainer, "_run_stage", _first(_add_to_lightning))
-
-
-def _first(prepare: Callable[[Any], None]) -> Callable[..., Any]:
-    def around(method: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        guarded(prepare)(owner)
-        return method(*args, **kwargs)
-
-    return around
-
-
-def _add_to_hugging_face(handler: Any) -> None:
-    from mfud.huggingface import MfudCallback
-
-    if not any(isinstance(callback, MfudCallback) for callback in handler.callbacks):
-        handler.callbacks.append(MfudCallback._injected())
-
-
-def _add_to_lightning(trainer: Any) -> None:
-    from mfud.integrations.lightning import Hooks
-
-    if trainer.state.fn == "fit" and not any(isinstance(callback, Hooks) for callback in trainer.callbacks):
-        in_unified_package = any(cls.__module__.startswith("lightning.") for cls in type(trainer).__mro__)
-        module = importlib.import_module("mfud.lightning" if in_unified_package else "mfud.pytorch_lightning")
-        trainer.callbacks.insert(0, module.MfudCallback._injected())
+    for framework in FRAMEWORKS:
+        if framework.module == name and not framework.was_attached and not _job.disabled() and _torch.can_be_hooked():
+            framework.was_attached = True
+            guarded(framework.attach)(module)

@@ -1,4 +1,4 @@
-"""Follows a hand-written PyTorch loop, Accelerate's included: calls of the model are batches, and updates are steps.
+"""Finds the steps of a hand-written PyTorch loop, Accelerate's included: model calls are batches, updates are steps.
 
 Nothing happens until the script makes an optimizer, so launchers, loader workers and inference are left alone.
 """
@@ -6,18 +6,20 @@ Nothing happens until the script makes an optimizer, so launchers, loader worker
 from __future__ import annotations
 
 import atexit
-import gc
+import enum
 import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, Callable
+from typing import Any
 
-from mfud import _tracker
-from mfud._guard import guarded, warn_once
-from mfud.integrations import setup
-from mfud.integrations.calls import Search, Watch, unwrapped
-from mfud.integrations.patches import Patches, aside, keep_eager, require_torch
+from mfud import _model, _rank, _torch
+from mfud._guard import warn_once
+from mfud._recorder import Recorder
+from mfud.inject.evaluation import Evaluation
+from mfud.integrations import discovery, setup
+from mfud.integrations.calls import Watch
+from mfud.integrations.patches import Patches
 from mfud.integrations.session import Session
 
 # Updates by one optimizer, with no call of the model between them, after which the model counts as out of sight.
@@ -31,50 +33,45 @@ _NO_UPDATES = (
 )
 
 
+class State(enum.Enum):
+    """In any state, a new optimizer starts a search for its model. Finding another model leads to WATCHING."""
+
+    IDLE = "No model is known. An update leads to UPDATES_ONLY."
+    WATCHING = "An update after a call of the model is a step. Many updates without one lead to UPDATES_ONLY."
+    UPDATES_ONLY = "One optimizer's updates are the steps. A call of the watched model leads to WATCHING_AGAIN."
+    WATCHING_AGAIN = "As WATCHING, but updates without a call are now known to be an inner loop's, and are ignored."
+
+
 class PlainLoop:
-    def __init__(self) -> None:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._state = State.IDLE
         self._new_optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._compiled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._search: Search | None = None
+        self._search: discovery.Search | None = None
         self._watch: Watch | None = None
         self._session: Session | None = None
-        self._hooked = False
-        self._starting = False
+        self._evaluation: Evaluation | None = None
+        self._has_update_hook = False
         self._owner_searches = 0
-        self._steps = 0
-        """Since the newest optimizer was made."""
+        self._steps_since_new_optimizer = 0
         self._empty_updates: Counter[int] = Counter()
-        self._evaluation_calls = 0
-        self._evaluating = False
-        self._blind = False
-        """Updates come, but no calls of the model. Those of the `_leader` are then taken as the steps."""
-        self._leader: weakref.ref[Any] | None = None
-        self._has_come_back = False
-        """The model was out of sight and is called again, so updates without calls are an inner loop's."""
+        self._stepping_optimizer: weakref.ref[Any] | None = None
+        """The one whose updates are the steps in UPDATES_ONLY."""
 
-    def attach(self, patches: Patches) -> None:
-        torch = sys.modules["torch"]
-        require_torch()
-        patches.wrap(torch.optim.Optimizer, "__init__", self._then(self._optimizer_made))
-        patches.wrap(torch.nn.Module, "compile", self._then(self._module_compiled))
-        _tracker.on_new_tracker.append(self._tracker_made)
-
-    @staticmethod
-    def _then(note: Callable[[Any], None]) -> Callable[..., Any]:
-        def around(method: Callable[..., Any], instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            guarded(note)(instance)
-            return result
-
-        return around
+    def attach(self, torch: Any) -> None:
+        self._patches.notify(torch.optim.Optimizer, "__init__", after=self._optimizer_made)
+        self._patches.notify(torch.nn.Module, "compile", after=self._module_compiled)
+        self._patches.set(_rank, "stop_plain_loop", self._stop)
+        self._patches.callback(self._stop)
 
     def _optimizer_made(self, optimizer: Any) -> None:
-        if self._others_track():
+        if _others_report():
             return
-        if not self._hooked:
+        if not self._has_update_hook:
             self._hook_updates()
         self._new_optimizers[id(optimizer)] = optimizer
-        self._leader, self._steps = None, 0
+        self._stepping_optimizer, self._steps_since_new_optimizer = None, 0
         self._begin_search()
 
     def _module_compiled(self, module: Any) -> None:
@@ -83,154 +80,114 @@ class PlainLoop:
             self._begin_search()
 
     def _hook_updates(self) -> None:
-        self._hooked = True
-        updated, compiling = aside(self._updated), sys.modules["torch"].compiler.is_compiling
+        self._has_update_hook = True
+        updated = _torch.hook_safe(self._updated)
 
         def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if not compiling():
+            if not _torch.is_compiling():
                 updated(optimizer)
 
-        keep_eager(hook)
-        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+        _torch.keep_eager(hook, _torch.is_compiling)
+        self._patches.callback(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook).remove)
         atexit.register(self._warn_if_stepless)
-
-    def _others_track(self) -> bool:
-        return any(tracker is not (self._session and self._session.tracker) for tracker in _tracker.open_trackers)
-
-    def _tracker_made(self, _: Any) -> None:
-        """The script's own, or a framework callback's."""
-        if not self._starting:
-            self._end_search()
-            self._end_watch()
-            self._end_session()
 
     def _begin_search(self) -> None:
         if self._search:
-            self._search.stop()
-        self._search = Search(self._parameters, self._compiled.values(), self._found)
-
-    def _parameters(self) -> Iterator[Any]:
-        return _parameters_of(self._new_optimizers.values())
+            self._search.patches.close()
+        optimizers = self._new_optimizers
+        self._search = discovery.Search(lambda: _parameters(optimizers.values()), self._compiled.values(), self._found)
 
     def _end_search(self) -> None:
         if self._search:
-            self._search.stop()
-        self._search = None
-        self._new_optimizers.clear()
+            self._search.patches.close()
+            self._search = None
+            self._new_optimizers.clear()
 
     def _found(self, module: Any) -> Watch | None:
         optimizers = list(self._new_optimizers.values())
         self._end_search()
         if self._watch and self._watch.module() is module:
             return None  # a new optimizer for the same model, whose watch has already seen this call
-        self._end_watch()
-        self._begin_session(module, max(map(_updates_done, optimizers), default=0))
-        if self._session:
-            self._watch = Watch(module, self)
+        self._stop()
+        self._watch = Watch(module, self._training_call, self._evaluation_call)
+        self._enter(State.WATCHING, module, max(map(_updates_done, optimizers), default=0))
         return self._watch
 
-    def _end_watch(self) -> None:
-        if self._watch:
-            self._watch.stop()
-        self._watch, self._has_come_back = None, False
-
-    def _begin_session(self, model: Any, first_step: int) -> None:
+    def _stop(self) -> None:
+        """Goes back to IDLE."""
+        self._end_search()
         self._end_session()
-        found = {}
+        if self._watch:
+            self._watch.patches.close()
+        self._state, self._watch = State.IDLE, None
+
+    def _enter(self, state: State, model: Any, first_step: int) -> None:
+        """Every state but IDLE begins a new session, which is a new attempt for the daemon."""
+        self._end_session()
+        self._state = state
+        found: dict[str, Any] = {"first_step": max(first_step, self._steps_since_new_optimizer)}
         if model is not None:
             fabric = setup.lightning_mixed(getattr(vars(model).get("_strategy"), "precision", None))
-            found = {**setup.layout(model), "precision": setup.precision(model, fabric)}
-            model = _with_head(unwrapped(model))
-        self._starting = True
-        try:
-            session = Session(model, {**found, "first_step": max(first_step, self._steps)}, {}, injected=True)
-        finally:
-            self._starting = False
-        session.before_fetch = aside(self._before_fetch)
-        self._session = session if session.is_open else None
+            found.update(setup.layout(model), precision=setup.precision(model, fabric))
+            model = discovery.with_head(_model.unwrapped(model))
+        session = Session(_rank.Owner.PLAIN_LOOP, model, found, {})
+        self._session = session if session.recorder.is_open else None
+        if self._session and self._watch and state is not State.UPDATES_ONLY:
+            self._evaluation = Evaluation(session, self._watch)
+            session.before_fetch = _torch.hook_safe(self._evaluation.before_fetch)
 
     def _end_session(self) -> None:
         if self._session:
             self._warn_if_stepless()
-            self._session.close()
-        self._session = self._leader = None
-        self._blind = self._evaluating = False
-        self._evaluation_calls = 0
+            self._session.recorder.close(finished=True)
+        self._session = self._evaluation = self._stepping_optimizer = None
         self._empty_updates.clear()
 
     def _warn_if_stepless(self) -> None:
-        session, crashed = self._session, hasattr(sys, "last_value")
-        if session and session.batches > 1 and not session.steps and not crashed:
+        if self._session and self._session.batches > 1 and not self._session.steps and not _rank.has_crashed():
             warn_once(_NO_UPDATES)
 
-    def training_call(self, batch: Any) -> _tracker.Tracker | None:
-        if self._blind and self._watch:
-            self._has_come_back = True
-            self._begin_session(self._watch.module(), 0)
-        if (session := self._session) is None:
+    def _training_call(self, batch: Any) -> Recorder | None:
+        if self._state is State.UPDATES_ONLY and self._watch:
+            self._enter(State.WATCHING_AGAIN, self._watch.module(), 0)
+        if self._session is None or self._evaluation is None:
             return None
-        if session.tells_every_fetch:
-            self._set_evaluating(False)
-        if session.batches == _MOST_BATCHES_IN_A_STEP - 1:
+        self._evaluation.end()
+        if self._session.batches == _MOST_BATCHES_IN_A_STEP - 1:
             warn_once(_NO_UPDATES)
-        return session.training_call(batch)
+        return self._session.training_call(batch)
 
-    def evaluation_call(self) -> None:
-        """A single call may be a teacher's pass, which is training time."""
-        self._evaluation_calls += 1
-        if self._session:
-            self._session.tells_every_fetch = True
-        if self._evaluation_calls > 1:
-            self._set_evaluating(True)
-
-    def _before_fetch(self, new_pass: bool) -> None:
-        """A new pass over a loader, with the model in evaluation mode, is an evaluation from its first moment."""
-        in_evaluation_mode = self._watch is not None and self._watch.is_in_evaluation_mode()
-        if new_pass or not in_evaluation_mode:
-            self._set_evaluating(in_evaluation_mode)
-
-    def _set_evaluating(self, evaluating: bool) -> None:
-        session = self._session
-        if not evaluating:
-            self._evaluation_calls = 0
-        if session:
-            session.tells_every_fetch = evaluating  # any fetch may end an evaluation
-        # In the middle of a step, calls in evaluation mode are part of the step's work.
-        if session is None or evaluating == self._evaluating or (evaluating and (session.batches or self._blind)):
-            return
-        self._evaluating = evaluating
-        if evaluating:
-            session.tracker._begin_pause("eval")
-        else:
-            session.end_pause()
+    def _evaluation_call(self) -> None:
+        if self._evaluation:
+            self._evaluation.model_called()
 
     def _updated(self, optimizer: Any) -> None:
-        if self._watch and self._session and self._session.batches and not self._blind:
-            if self._empty_updates:
-                self._empty_updates.clear()
+        if self._session and self._session.batches:
+            self._empty_updates.clear()
             self._step()
-        elif self._others_track():
+        elif self._state is State.WATCHING_AGAIN or _others_report():
             return
-        elif self._watch is None or self._blind or id(optimizer) in self._new_optimizers:
-            self._updated_blindly(optimizer)
-        elif not self._has_come_back:
+        elif self._state is not State.WATCHING or id(optimizer) in self._new_optimizers:
+            self._updated_without_calls(optimizer)
+        else:
             # A second optimizer, or one that wraps another, updates in the same step. Many updates in a row do not.
             self._empty_updates[id(optimizer)] += 1
             if self._empty_updates[id(optimizer)] >= _MOST_EMPTY_UPDATES:
-                self._steps += _MOST_EMPTY_UPDATES - 1
-                self._updated_blindly(optimizer)
+                self._steps_since_new_optimizer += _MOST_EMPTY_UPDATES - 1
+                self._updated_without_calls(optimizer)
 
-    def _updated_blindly(self, optimizer: Any) -> None:
+    def _updated_without_calls(self, optimizer: Any) -> None:
         """Without the model's calls there are still steps to report: those of the first optimizer to make one."""
-        leader = self._leader and self._leader()
-        if leader is optimizer:
+        stepping = self._stepping_optimizer and self._stepping_optimizer()
+        if stepping is optimizer:
             self._step()
-        elif leader is None and not self._has_come_back:
+        elif stepping is None:
             is_new = id(optimizer) in self._new_optimizers
             self._owner_searches += 1
-            owner = _owner(optimizer) if self._owner_searches <= _MOST_OWNER_SEARCHES else None
-            self._begin_session(owner, _updates_done(optimizer) - 1)
-            self._blind, self._leader = True, weakref.ref(optimizer)
+            may_search = self._owner_searches <= _MOST_OWNER_SEARCHES
+            model = discovery.owner_of(next(_parameters([optimizer]), None)) if may_search else None
+            self._enter(State.UPDATES_ONLY, model, _updates_done(optimizer) - 1)
+            self._stepping_optimizer = weakref.ref(optimizer)
             self._step()
             if is_new:
                 # Other optimizers' parameters may have outweighed the model's, so look for a step without them.
@@ -238,14 +195,17 @@ class PlainLoop:
                 self._begin_search()
 
     def _step(self) -> None:
-        self._steps += 1
-        if self._search:
-            self._end_search()
+        self._steps_since_new_optimizer += 1
+        self._end_search()
         if self._session:
             self._session.step()
 
 
-def _parameters_of(optimizers: Iterable[Any]) -> Iterator[Any]:
+def _others_report() -> bool:
+    return any(owner is not _rank.Owner.PLAIN_LOOP for owner in _rank.recorders.values())
+
+
+def _parameters(optimizers: Iterable[Any]) -> Iterator[Any]:
     return (parameter for optimizer in optimizers for group in optimizer.param_groups for parameter in group["params"])
 
 
@@ -253,23 +213,3 @@ def _updates_done(optimizer: Any) -> int:
     """The step that a resumed optimizer is at, where it keeps that on the host."""
     counts = (state.get("step", 0) for state in optimizer.state.values() if isinstance(state, dict))
     return max((int(n) for n in counts if isinstance(n, int) or getattr(n, "is_cpu", False)), default=0)
-
-
-def _configured_modules() -> list[Any]:
-    """The process's modules that have a config. A module does not know its parents, so this looks at every object."""
-    cls = sys.modules["torch"].nn.Module
-    return [each for each in gc.get_objects() if issubclass(type(each), cls) and "config" in vars(each)]
-
-
-def _with_head(module: Any) -> Any:
-    """A script that calls `model.forward()` shows only the body of a transformers model, without its head's cost."""
-    if not hasattr(type(module), "base_model_prefix") or module.base_model is not module:
-        return module
-    return next((parent for parent in _configured_modules() if module in parent.children()), module)
-
-
-def _owner(optimizer: Any) -> Any:
-    """The largest model with a config that holds the optimizer's first parameter, or None."""
-    wanted = next(_parameters_of([optimizer]), None)
-    owners = (module for module in _configured_modules() if any(each is wanted for each in module.parameters()))
-    return max(owners, key=lambda module: len(list(module.modules())), default=None)

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from mfud import _job, _model
+from mfud import _job, _model, _torch
 from mfud._guard import warn_once
 from mfud._tracker import Tracker
 
@@ -50,7 +50,10 @@ def precision(model: Any, mixed: str | None = None) -> str | None:
     dtype, device = max(sizes, key=sizes.__getitem__)
     if any(type(module).__name__ == "Float8Linear" for module in model.modules()):
         return "fp8"
-    found = mixed or _accelerate_precision() or _PRECISIONS.get(str(_autocast(device) or _fsdp_dtype(model) or dtype))
+    fsdp_dtype = next(filter(None, map(_torch.fsdp_dtype, model.modules())), None)
+    if not mixed and getattr(_accelerate_state(), "mixed_precision", None) in ("bf16", "fp16", "fp8"):
+        mixed = _accelerate_state().mixed_precision
+    found = mixed or _PRECISIONS.get(str(_autocast(device) or fsdp_dtype or dtype))
     if found == "fp32" and device == "cuda":
         matmul = torch.backends.cuda.matmul
         # Reading the older switch raises once the newer has been set.
@@ -72,30 +75,16 @@ def _autocast(device: str) -> Any:
     return torch.get_autocast_dtype(device) if enabled else None
 
 
-def _fsdp_dtype(model: Any) -> Any:
-    for module in model.modules():
-        state = module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None
-        policy = getattr(state, "_mp_policy", None) or vars(module).get("mixed_precision")
-        if dtype := getattr(policy, "param_dtype", None):
-            return dtype
-    return None
-
-
 def _accelerate_state() -> Any:
     """Accelerate's shared state, if the script has set it up. Trainer does."""
     cls = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
     return cls() if cls and cls._shared_state else None
 
 
-def _accelerate_precision() -> str | None:
-    mixed = getattr(_accelerate_state(), "mixed_precision", None)
-    return mixed if mixed in ("bf16", "fp16", "fp8") else None
-
-
-def layout(model: Any) -> dict[str, Any]:
-    """How the work is spread over devices, for tokens that are counted where the model is called."""
+def layout(model: Any, tp: int = 1, mesh: Any = None) -> dict[str, Any]:
+    """How the work is spread over devices. `tp` and `mesh` are a framework's tensor parallel size and device mesh."""
     config = getattr(_accelerate_state(), "parallelism_config", None)
-    tp = max(getattr(config, "tp_size", None) or 1, _tensor_parallel_size(model))
+    tp = max(tp, getattr(config, "tp_size", None) or 1, _model.tensor_parallel_size(model, mesh, infer=True))
     cp = (getattr(config, "cp_size", None) or 1) * (getattr(config, "sp_size", None) or 1)
     sizes = {name: size for name, size in (("tp", tp), ("cp", cp)) if size > 1}
     spread = (layer for layer in _model.layers(model) if isinstance(layer, sys.modules["torch"].nn.DataParallel))
@@ -105,17 +94,6 @@ def layout(model: Any) -> dict[str, Any]:
         "token_scope": "shard" if cp > 1 else None,
         "device": {"count": devices} if devices > 1 else None,
     }
-
-
-def _tensor_parallel_size(model: Any) -> int:
-    """The cases that the tracker cannot see for itself, from a mesh with a dimension called `tp`."""
-    for layer in _model.layers(model):
-        if size := vars(layer).get("_tp_size"):  # transformers' own
-            return int(size)
-    if any(hasattr(type(module), "_get_fsdp_state") for module in model.modules()):
-        return 1
-    meshes = (parameter.device_mesh for parameter in model.parameters() if hasattr(parameter, "device_mesh"))
-    return next((int(mesh.size()) for mesh in meshes if mesh.ndim == 1 and not mesh.mesh_dim_names), 1)
 
 
 def splitter() -> str | None:

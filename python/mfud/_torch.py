@@ -1,0 +1,125 @@
+"""Every private name of PyTorch that mfud uses. They are known in PyTorch 2.3 to `NEWEST_KNOWN`.
+
+Importing this module does not import PyTorch.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import pkgutil
+import sys
+from typing import Any, Callable
+
+from mfud._guard import guarded, warn_once
+
+NEWEST_KNOWN = (2, 16)
+# The hooks are only put in if all of these are there.
+_FOR_HOOKS = {
+    "call_slot": "torch.nn:Module._compiled_call_impl",
+    "plain_call": "torch.nn:Module._call_impl",
+    "LoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
+    "backward_pass_id": "torch._C:_current_graph_task_id",
+    "is_jit_tracing": "torch._C:_is_tracing",
+    "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
+    "get_dispatch_mode": "torch._C:_get_dispatch_mode",
+    "PROXY_MODE": "torch._C:_TorchDispatchModeKey.PROXY",
+    "FAKE_MODE": "torch._C:_TorchDispatchModeKey.FAKE",
+    "without_dispatch_modes": "torch.utils._python_dispatch:_disable_current_modes",
+}
+# `measure` and `mfud.bench` raise where they miss one of these.
+_FOR_TOOLS = {
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "CompiledModule": "torch._dynamo.eval_frame:OptimizedModule",
+    "scaled_mm": "torch:_scaled_mm",
+}
+CALL_SLOT = "_compiled_call_impl"
+"""The attribute through which `Module.compile` diverts a module's calls."""
+COMPILED_CHILD, FSDP_CHILD = "_orig_mod", "_fsdp_wrapped_module"
+writes_to_input = operator.attrgetter("_schema.is_mutable")
+
+
+@functools.cache
+def get(name: str) -> Any:
+    return pkgutil.resolve_name({**_FOR_HOOKS, **_FOR_TOOLS}[name])
+
+
+@functools.cache
+def can_be_hooked() -> bool:
+    """Ask before anything is changed, since a hook that missed a name would raise into the script. Warns if not."""
+    if not hasattr(getattr(sys.modules.get("torch"), "compiler", None), "is_compiling"):
+        warn_once("training goes on untracked: it takes PyTorch 2.3 or newer, or a mfud.Tracker in the script")
+        return False
+    for name, path in _FOR_HOOKS.items():
+        try:
+            get(name)
+        except (ImportError, AttributeError):
+            warn_once(f"training goes on untracked: this PyTorch has no {path}. Upgrade mfud, or use a mfud.Tracker.")
+            return False
+    return True
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the caller. Any state touched then would recompile the graph, or break it."""
+    ask = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)  # since PyTorch 2.3
+    return ask is not None and ask()
+
+
+def may_be_training() -> bool:
+    """Whether a call made now can be part of training. Activation checkpointing repeats calls during the backward."""
+    return sys.modules["torch"].is_grad_enabled() and get("backward_pass_id")() == -1 and not get("is_jit_tracing")()
+
+
+@guarded
+def keep_eager(*functions: Callable[..., Any]) -> None:
+    """Beside a graph break, torch.compile tries to compile every function that is called. It will leave these alone.
+
+    PyTorch does the same for its own `Module.__call__`. What they call is still compiled.
+    """
+    if compiler := sys.modules.get("torch._dynamo.eval_frame"):
+        for function in functions:
+            compiler.skip_code(function.__code__)
+
+
+def for_call_slot(around: Callable[..., Any]) -> Callable[..., Any]:
+    """A value for `CALL_SLOT` that sends each eager call to `around(call, module, *args, **kwargs)`."""
+
+    def divert(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return module._call_impl(*args, **kwargs)
+        return around(module._call_impl, module, *args, **kwargs)
+
+    keep_eager(divert, around, is_compiling)
+    return divert
+
+
+def hook_safe(procedure: Callable[..., None]) -> Any:
+    """`procedure`, made safe to call from a hook: it raises nothing, and nothing of it is compiled or traced."""
+
+    @functools.wraps(procedure)
+    def outside_dispatch_modes(*args: Any) -> None:
+        if not get("count_dispatch_modes")():
+            return procedure(*args)
+        # A call under a tracer, or on fake tensors, is no training, and is passed over.
+        if all(get("get_dispatch_mode")(get(key)) is None for key in ("PROXY_MODE", "FAKE_MODE")):
+            # Selective checkpointing would record the operators that count a batch, and miss them when it recomputes.
+            with get("without_dispatch_modes")():
+                procedure(*args)
+
+    return sys.modules["torch"].compiler.disable(guarded(outside_dispatch_modes))
+
+
+def fsdp2_state(module: Any) -> Any:
+    return module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None
+
+
+def fsdp_dtype(module: Any) -> Any:
+    """The type to which either version of FSDP casts this module's parameters, or None."""
+    policy = getattr(fsdp2_state(module), "_mp_policy", None) or vars(module).get("mixed_precision")
+    return getattr(policy, "param_dtype", None)
+
+
+def is_shard(parameter: Any) -> bool:
+    return hasattr(parameter, "device_mesh") or hasattr(parameter, "_fsdp_flattened")
