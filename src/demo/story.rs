@@ -1,7 +1,7 @@
 //! What happens to the simulated job, step by step. The story takes under a minute, and then repeats.
 
 use super::gpus::{Load, THROTTLED_SLOWNESS};
-use crate::protocol::Report;
+use crate::protocol::{Measure, Report};
 
 pub const RANKS: usize = 8;
 pub const SEQ_LEN: f64 = 2048.0;
@@ -89,8 +89,8 @@ impl Job {
             add(&mut report.tokens, tokens);
             add(&mut report.slots, SEQ_LEN);
             add(&mut report.length_squares, tokens * tokens);
-            add(&mut report.data_wait, wait);
-            add(&mut report.forward, compute / 3.0);
+            add(&mut report.measured[Measure::DataWait], wait);
+            add(&mut report.measured[Measure::Forward], compute / 3.0);
             report.step += 1;
             report.pause = pause.map(String::from);
             slowest = slowest.max(compute + wait);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::Throttle;
 use crate::protocol::{Fault, Rejection};
@@ -36,7 +37,7 @@ impl Default for HealthView {
     /// Counters start at zero, so that Prometheus sees their first increase.
     fn default() -> Self {
         HealthView {
-            rejected: Fault::ALL.map(|fault| (fault, 0)).into(),
+            rejected: Fault::iter().map(|fault| (fault, 0)).collect(),
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
         }

@@ -20,8 +20,8 @@ pub use service::Service;
 pub use throttle::Throttle;
 
 use crate::hardware;
-use crate::ledger::{ConnectionId, Event, Input, Ledger, RunView};
-use crate::protocol::Rejection;
+use crate::ledger::{ConnectionId, Event, Input, Ledger, Pricer, RunView};
+use crate::protocol::{Message, Rejection};
 
 /// Sees what the ledger accepts and what follows from it.
 ///
@@ -47,15 +47,24 @@ pub struct Status {
 #[derive(Clone, Default)]
 pub struct Hub(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
     clock: Clock,
+    pricer: Pricer,
     /// Held only for arithmetic: never across a wait for a socket, a driver or a sink.
     state: Mutex<State>,
     board: hardware::Board,
     health: Health,
     panics: Panics,
     connections: AtomicU64,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        let (clock, board, health, panics, connections) = Default::default();
+        let pricer = Pricer::default();
+        let state = Mutex::new(State { ledger: Ledger::with_pricer(pricer.clone()), ..State::default() });
+        Shared { clock, pricer, state, board, health, panics, connections }
+    }
 }
 
 #[derive(Default)]
@@ -120,8 +129,17 @@ impl Hub {
     }
 
     pub fn submit(&self, input: &Input) -> Result<(), Rejection> {
+        let Input::Message { connection, message: Message::Hello(hello) } = input else {
+            return self.state().submit(self.now(), input);
+        };
+        // Counting a model takes long, so it is done before the lock. The ledger finds the result while it is held here.
+        let _priced = self.0.pricer.price(hello);
         let mut state = self.state();
-        state.submit(self.now(), input)
+        state.submit(self.now(), input)?;
+        if hello.capabilities {
+            state.outboxes.get(connection).inspect(|outbox| outbox.send_capabilities());
+        }
+        Ok(())
     }
 
     pub fn tick(&self) {

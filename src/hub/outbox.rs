@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 
 use crate::ledger::Window;
-use crate::protocol::Rejection;
+use crate::protocol::{ACCEPTED_TYPES, Rejection};
 
 const REPLIES: usize = 64;
 
@@ -17,6 +17,7 @@ pub type Line = Arc<[u8]>;
 enum Reply<'a> {
     Window(&'a Window),
     Error(&'a Rejection),
+    Capabilities { accepts: &'a [&'a str] },
 }
 
 #[derive(Clone)]
@@ -36,6 +37,10 @@ impl Outbox {
         for outbox in outboxes {
             _ = outbox.lines.try_send(encoded.get_or_insert_with(|| line(&Reply::Window(window))).clone());
         }
+    }
+
+    pub fn send_capabilities(&self) {
+        _ = self.lines.try_send(line(&Reply::Capabilities { accepts: ACCEPTED_TYPES }));
     }
 
     /// Tells the rank why its connection ends, and ends it.

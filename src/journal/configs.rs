@@ -64,21 +64,26 @@ fn line_of(config: &Config) -> Vec<u8> {
 /// `None` if it would have more than `room` bytes.
 fn redacted_line(mut config: Config, room: usize) -> Option<Vec<u8>> {
     let of_parts = config.parts.values_mut().flat_map(|part| [&mut part.model, &mut part.lora]);
-    let mut left = room;
     for text in [&mut config.model, &mut config.lora].into_iter().chain(of_parts).flatten() {
-        *text = redacted(text, left)?;
-        left -= text.as_str().len();
+        *text = Text::from(without_secrets(text.to_value()));
     }
     Some(line_of(&config)).filter(|line| line.len() <= room)
 }
 
 /// Blanks the text in a config that may be a credential. No FLOP count depends on such text, and numbers stay.
-pub fn without_secrets(config: Value) -> Value {
-    redacted(&Text::from(&config), usize::MAX).and_then(|text| serde_json::to_value(text).ok()).unwrap_or_default()
-}
-
-fn redacted(config: &Text, limit: usize) -> Option<Text> {
-    config.hiding(REDACTED, limit, is_secret_key, |text, under_secret_key| under_secret_key || is_secret(text))
+pub fn without_secrets(mut config: Value) -> Value {
+    fn redact(value: &mut Value, under_secret_key: bool) {
+        match value {
+            Value::String(text) if !text.is_empty() && (under_secret_key || is_secret(text)) => *text = REDACTED.into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| redact(item, under_secret_key)),
+            Value::Object(members) => {
+                members.iter_mut().for_each(|(key, value)| redact(value, under_secret_key || is_secret_key(key)));
+            }
+            _ => {}
+        }
+    }
+    redact(&mut config, false);
+    config
 }
 
 fn is_secret_key(key: &str) -> bool {

@@ -4,14 +4,13 @@
 //! what they do not know; any other change needs a new version. Hellos, reports and custom peaks are stored in the form
 //! that users write them in, which is as much a promise. Nothing of the ledger's is stored as it is.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::configs::without_secrets;
-use crate::json::{Json, Text};
+use crate::json::Text;
 use crate::ledger::{self, ConnectionId, DeviceSample};
 use crate::peak::CustomDevice;
 use crate::protocol::{Hello, Report, Workload};
@@ -21,7 +20,7 @@ pub const VERSION: u64 = 1;
 /// Each `time` is in seconds since 1970, on the clock of the recording's daemon.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Record<'a> {
+pub enum Record {
     #[serde(rename = "mfud_journal")]
     Header(Header),
     Config(Config),
@@ -35,8 +34,11 @@ pub enum Record<'a> {
         #[serde(flatten)]
         rank: Box<ConnectedRank>,
     },
-    #[serde(skip_serializing)]
-    Step(Step<'a>),
+    Step {
+        time: f64,
+        connection: ConnectionId,
+        report: Box<Report>,
+    },
     Bye {
         time: f64,
         connection: ConnectionId,
@@ -104,13 +106,6 @@ pub struct ConnectedRank {
     pub report: Option<Report>,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct Step<'a> {
-    pub time: f64,
-    pub connection: ConnectionId,
-    pub report: Cow<'a, Report>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     model: Option<Value>,
@@ -143,74 +138,24 @@ pub struct Device {
     slowdown: Option<f64>,
 }
 
-impl Record<'_> {
+impl Record {
     pub fn write_line(&self, to: &mut Vec<u8>) {
-        match self {
-            Record::Step(step) => step.write(to),
-            _ => write_after(to, "", self),
-        }
+        // Memory takes every write, and every key of a map is a string.
+        _ = serde_json::to_writer(&mut *to, self);
         to.push(b'\n');
     }
 
-    pub fn parse(line: &str) -> serde_json::Result<Record<'static>> {
-        // Nearly every line is a report, which needs no buffer to find its tag in.
-        if line.starts_with(r#"{"type":"step","#) {
-            return serde_json::from_str(line).map(Record::Step);
+    pub fn parse(line: &str) -> serde_json::Result<Record> {
+        #[derive(Deserialize)]
+        struct Tag {
+            r#type: String,
         }
-        // That buffer would be many times the size of a config, and a daemon reads its journal when it starts.
-        if line.starts_with(r#"{"type":"config","#) {
-            let config = Json::parse(line.into()).and_then(|json| json.to());
-            return config.map(Record::Config).map_err(serde::de::Error::custom);
+        // Serde reads a tagged enum through a buffer, from which a config cannot be taken as text.
+        match serde_json::from_str::<Tag>(line)?.r#type.as_str() {
+            "config" => serde_json::from_str(line).map(Record::Config),
+            _ => serde_json::from_str(line),
         }
-        serde_json::from_str(line)
     }
-}
-
-impl Step<'_> {
-    /// Nearly every line is a report, and a derived writer spends most of its time on escaping these keys.
-    fn write(&self, to: &mut Vec<u8>) {
-        let Report { step, t, tokens, slots, length_squares, decoder_tokens, flops, data_wait, forward, .. } =
-            *self.report;
-        write_after(to, r#"{"type":"step","time":"#, &self.time);
-        write_after(to, r#","connection":"#, &self.connection);
-        write_after(to, r#","report":{"step":"#, &step);
-        write_after(to, r#","t":"#, &t);
-        write_total(to, r#","tokens":"#, tokens);
-        write_total(to, r#","slots":"#, slots);
-        write_total(to, r#","length_squares":"#, length_squares);
-        write_total(to, r#","decoder_tokens":"#, decoder_tokens);
-        write_total(to, r#","flops":"#, flops);
-        write_total(to, r#","data_wait":"#, data_wait);
-        write_total(to, r#","forward":"#, forward);
-        if !self.report.parts.is_empty() {
-            write_after(to, r#","parts":"#, &self.report.parts);
-        }
-        if !self.report.paused.is_empty() {
-            write_after(to, r#","paused":"#, &self.report.paused);
-        }
-        if let Some(pause) = &self.report.pause {
-            write_after(to, r#","pause":"#, pause);
-        }
-        if let Some(hidden) = &self.report.hidden_pauses {
-            write_after(to, r#","hidden_pauses":"#, hidden);
-        }
-        to.extend_from_slice(b"}}");
-    }
-}
-
-/// Whole numbers are quicker to write, and to read, as integers.
-fn write_total(to: &mut Vec<u8>, key: &str, total: Option<f64>) {
-    match total {
-        Some(total) if total == total as u64 as f64 => write_after(to, key, &(total as u64)),
-        Some(total) => write_after(to, key, &total),
-        None => {}
-    }
-}
-
-fn write_after(to: &mut Vec<u8>, text: &str, value: &impl Serialize) {
-    to.extend_from_slice(text.as_bytes());
-    // Memory takes every write, and every key of a map is a string.
-    _ = serde_json::to_writer(to, value);
 }
 
 /// A config file must not have unknown keys, but the journal of a later release may.

@@ -1,16 +1,15 @@
 //! Turns the ledger's input into lines, and queues them for the writer. Nothing here touches a file.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::configs::{self, Configs, Stored};
-use super::record::{ConnectedRank, Device, Record, Settings, State, Step};
+use super::record::{ConnectedRank, Device, Record, Settings, State};
 use crate::hub::Observer;
 use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input};
-use crate::protocol::{Counts, Hello, Message, Report};
+use crate::protocol::{Hello, Message};
 
 /// Beyond this much unwritten text, input is dropped until the writer has caught up.
 const QUEUE_BYTES: usize = 16 << 20;
@@ -80,9 +79,9 @@ impl Recorder {
         }
         match *input {
             Input::Message { connection, message: Message::Step(ref report) } => {
-                self.append(&Record::Step(Step { time, connection, report: Cow::Borrowed(report) }));
+                self.append(&Record::Step { time, connection, report: Box::new(report.clone()) });
                 if let Some((rank, _)) = self.ranks.get_mut(&connection) {
-                    advance(rank.report.get_or_insert_default(), report);
+                    rank.report.get_or_insert_default().advance_to(report);
                 }
             }
             Input::Message { connection, message: Message::Hello(ref hello) } => self.hello(connection, hello),
@@ -197,33 +196,6 @@ impl Recorder {
             self.room = self.room.saturating_sub(lines.len() - before);
         }
     }
-}
-
-/// Brings `totals` up to `report`, in which a total that is left out has not changed.
-fn advance(totals: &mut Report, report: &Report) {
-    let Report { step, t, flops, data_wait, forward, .. } = *report;
-    let Counts { tokens, slots, length_squares, decoder_tokens } = totals.counts().updated(report.counts());
-    let (mut parts, mut paused) = (mem::take(&mut totals.parts), mem::take(&mut totals.paused));
-    for (name, &counts) in &report.parts {
-        let part = parts.entry(name.clone()).or_default();
-        *part = part.updated(counts);
-    }
-    paused.extend(report.paused.iter().map(|(name, &seconds)| (name.clone(), seconds)));
-    *totals = Report {
-        step,
-        t,
-        tokens,
-        slots,
-        length_squares,
-        decoder_tokens,
-        parts,
-        flops: flops.or(totals.flops),
-        data_wait: data_wait.or(totals.data_wait),
-        forward: forward.or(totals.forward),
-        paused,
-        pause: report.pause.clone(),
-        hidden_pauses: report.hidden_pauses.max(totals.hidden_pauses),
-    };
 }
 
 /// The recorder, between the hub that feeds it and the writer that empties it.

@@ -131,7 +131,7 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
 
     fn take_record(&mut self, record: Record) -> Result<(), String> {
         match record {
-            Record::Step(step) => self.report(step.time, step.connection, step.report.into_owned()),
+            Record::Step { time, connection, report } => self.report(time, connection, *report),
             Record::Hello { time, rank } => self.hello(time, &rank),
             Record::Bye { time, connection } => self.play(time, &Input::Message { connection, message: Message::Bye }),
             Record::Disconnect { time, connection } => self.play(time, &Input::Disconnect { connection }),

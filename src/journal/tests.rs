@@ -1,13 +1,11 @@
-use std::borrow::Cow;
-
 use serde_json::json;
 
 use super::configs::{Configs, without_secrets};
-use super::record::{Header, Record, Step, VERSION};
+use super::record::{Header, Record, VERSION};
 use super::recorder::{Piece, Recorder};
 use super::{Origin, Overrides, Replay, ReplayObserver, parse_size};
 use crate::ledger::{Input, Ledger, RunView};
-use crate::protocol::{self, Counts, Hello, HiddenPauses, Report};
+use crate::protocol::{self, Hello};
 
 /// The run `r` as each ledger of a replay left it.
 impl ReplayObserver for Vec<RunView> {
@@ -125,26 +123,14 @@ fn sizes_are_decimal_or_binary() {
 
 #[test]
 fn every_field_of_a_report_is_read_back_as_it_was() {
-    // Without `..Default::default()`, so that a new field must come here, and so into `Step::write`.
-    let full = Report {
-        step: 1 << 53,
-        t: 0.1 + 0.2,
-        tokens: Some(8000.0),
-        slots: Some(2_f64.powi(63) + 2048.0),
-        length_squares: Some(2_f64.powi(64)),
-        decoder_tokens: Some(0.0),
-        parts: [("\"frozen\"".into(), Counts { tokens: Some(7.0), ..Counts::default() })].into(),
-        flops: Some(1e30),
-        data_wait: Some(1e-9),
-        forward: Some(2.5),
-        paused: [("eval\n".into(), 3.0)].into(),
-        pause: Some("a\\b".into()),
-        hidden_pauses: Some(HiddenPauses::InSteps),
-    };
-    for report in [full, Report::default()] {
-        let mut line = Vec::new();
-        Record::Step(Step { time: 1.8e9 + 1e-6, connection: 3, report: Cow::Borrowed(&report) }).write_line(&mut line);
-        let Ok(Record::Step(read)) = Record::parse(str::from_utf8(&line).unwrap()) else { panic!("{line:?}") };
-        assert_eq!((read.time, read.connection, &*read.report), (1.8e9 + 1e-6, 3, &report));
-    }
+    let report = json!({
+        "step": 1_u64 << 53, "t": 0.1 + 0.2, "tokens": 8000.0, "slots": 2_f64.powi(63) + 2048.0,
+        "length_squares": 2_f64.powi(64), "decoder_tokens": 0.0, "parts": {"\"frozen\"": {"tokens": 7.0}},
+        "flops": 1e30, "data_wait": 1e-9, "forward": 2.5, "paused": {"eval\n": 3.0}, "pause": "a\\b",
+        "hidden_pauses": "in_steps",
+    });
+    let record = json!({"type": "step", "time": 1.8e9 + 1e-6, "connection": 3, "report": report});
+    let mut line = Vec::new();
+    Record::parse(&record.to_string()).unwrap().write_line(&mut line);
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&line).unwrap(), record);
 }

@@ -3,23 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use crate::protocol::{Counts, Fault, Rejection, Report};
+use strum::IntoEnumIterator;
+
+use crate::protocol::{Counts, Fault, Measure, Measured, Rejection, Report};
 
 /// How far an interval's pauses may exceed its time: senders round both.
 const ROUNDING_SECONDS: f64 = 1e-3;
-
-/// The running totals of an attempt, as of its latest report.
-#[derive(Clone, Debug, Default)]
-pub struct Totals {
-    pub step: u64,
-    t: f64,
-    counts: Counts,
-    parts: BTreeMap<String, Counts>,
-    flops: Option<f64>,
-    data_wait: Option<f64>,
-    forward: Option<f64>,
-    paused: BTreeMap<String, f64>,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Interval {
@@ -27,41 +16,32 @@ pub struct Interval {
     /// Seconds outside pauses.
     pub train: f64,
     pub pauses: BTreeMap<String, f64>,
-    pub batch: Batch,
+    pub batch: Fed,
     /// The parts that have totals of their own. The others were fed `batch`.
-    pub parts: BTreeMap<String, Batch>,
+    pub parts: BTreeMap<String, Fed>,
     pub flops: Option<f64>,
-    pub data_wait: Option<f64>,
-    pub forward: Option<f64>,
+    pub measured: Measured,
 }
 
 /// What one model was fed in an interval. `None` stands for a total that was not kept up, so that a default applies.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Batch {
+pub struct Fed {
     pub tokens: f64,
     pub slots: Option<f64>,
     pub length_squares: Option<f64>,
     pub decoder_tokens: Option<f64>,
 }
 
-impl Totals {
-    pub fn has_tokens(&self) -> bool {
-        self.counts.tokens.is_some_and(|tokens| tokens > 0.0) || self.parts.values().any(|part| part.tokens > Some(0.0))
-    }
-
-    pub fn has_flops(&self) -> bool {
-        self.flops.is_some_and(|flops| flops > 0.0)
-    }
-
-    /// The interval from these totals to `report`, unless the report contradicts them.
-    pub fn interval_to(&self, report: &Report) -> Result<Interval, Rejection> {
-        if report.step < self.step {
-            return Err(backwards("step", self.step, report.step));
+impl Interval {
+    /// The interval from the `totals` so far to `report`, unless the report contradicts them.
+    pub fn between(totals: &Report, report: &Report) -> Result<Interval, Rejection> {
+        if report.step < totals.step {
+            return Err(backwards("step", totals.step, report.step));
         }
-        let seconds = growth("t", Some(self.t), Some(report.t))?.unwrap_or(0.0);
+        let seconds = growth("t", Some(totals.t), Some(report.t))?.unwrap_or(0.0);
         let mut pauses = BTreeMap::new();
         for (name, &total) in &report.paused {
-            let grown = growth(format_args!("paused.{name}"), self.paused.get(name).copied(), Some(total))?;
+            let grown = growth(format_args!("paused.{name}"), totals.paused.get(name).copied(), Some(total))?;
             pauses.extend(grown.filter(|&grown| grown > 0.0).map(|grown| (name.clone(), grown)));
         }
         let paused: f64 = pauses.values().sum();
@@ -69,49 +49,32 @@ impl Totals {
             return Err(Fault::OutOfRange.because(format!("`paused` grew by {paused} s while `t` grew by {seconds} s")));
         }
         // A total that appears late also covers earlier intervals, which were counted without it.
-        let late = self.has_tokens();
-        let flops = growth("flops", self.flops, report.flops)?.filter(|_| self.has_flops() || !late);
+        let late = totals.has_tokens();
+        let flops = growth("flops", totals.flops, report.flops)?.filter(|_| totals.has_flops() || !late);
         let mut parts = BTreeMap::new();
-        parts.extend(self.parts.keys().map(|name| (name.clone(), Batch::default())));
+        parts.extend(totals.parts.keys().map(|name| (name.clone(), Fed::default())));
         for (name, counts) in &report.parts {
-            let before = self.parts.get(name);
-            let batch = Batch::between(format_args!("parts.{name}."), before.unwrap_or(&Counts::default()), counts)?;
+            let before = totals.parts.get(name);
+            let batch = Fed::between(format_args!("parts.{name}."), before.unwrap_or(&Counts::default()), counts)?;
             if before.is_some() || !late {
                 parts.insert(name.clone(), batch);
             }
         }
+        let mut measured = Measured::default();
+        for measure in Measure::iter() {
+            measured[measure] = growth(measure, totals.measured[measure], report.measured[measure])?;
+        }
         Ok(Interval {
-            steps: report.step - self.step,
+            steps: report.step - totals.step,
             train: (seconds - paused).max(0.0),
             pauses,
-            batch: Batch::between("", &self.counts, &report.counts())?,
+            batch: Fed::between("", &totals.counts(), &report.counts())?,
             parts,
-            flops: flops.filter(|&flops| flops > 0.0 || self.has_flops()),
-            data_wait: growth("data_wait", self.data_wait, report.data_wait)?,
-            forward: growth("forward", self.forward, report.forward)?,
+            flops: flops.filter(|&flops| flops > 0.0 || totals.has_flops()),
+            measured,
         })
     }
 
-    pub fn keep_parts(&mut self, keep: impl Fn(&str) -> bool) {
-        self.parts.retain(|name, _| keep(name));
-    }
-
-    pub fn advance_to(&mut self, report: &Report) {
-        self.step = report.step;
-        self.t = report.t;
-        self.counts = self.counts.updated(report.counts());
-        self.flops = report.flops.or(self.flops);
-        self.data_wait = report.data_wait.or(self.data_wait);
-        self.forward = report.forward.or(self.forward);
-        for (name, &counts) in &report.parts {
-            let part = self.parts.entry(name.clone()).or_default();
-            *part = part.updated(counts);
-        }
-        self.paused.extend(report.paused.iter().map(|(name, &seconds)| (name.clone(), seconds)));
-    }
-}
-
-impl Interval {
     /// Takes over the training time and the work of an interval without steps that came before.
     pub fn absorb(&mut self, earlier: &Interval) {
         self.train += earlier.train;
@@ -123,8 +86,8 @@ impl Interval {
     }
 }
 
-impl Batch {
-    fn between(prefix: impl Display, before: &Counts, after: &Counts) -> Result<Batch, Rejection> {
+impl Fed {
+    fn between(prefix: impl Display, before: &Counts, after: &Counts) -> Result<Fed, Rejection> {
         let tokens = growth(format_args!("{prefix}tokens"), before.tokens, after.tokens)?.unwrap_or(0.0);
         let slots = growth(format_args!("{prefix}slots"), before.slots, after.slots)?;
         let squares = growth(format_args!("{prefix}length_squares"), before.length_squares, after.length_squares)?;
@@ -132,7 +95,7 @@ impl Batch {
         let kept_from_the_start = |total: Option<f64>| total > Some(0.0) || before.tokens <= Some(0.0);
         // A token takes a slot and adds at least 1 to the squares, so less growth means that batches were left out.
         let whole = |grown: &f64| *grown >= tokens;
-        Ok(Batch {
+        Ok(Fed {
             tokens,
             slots: slots.filter(|_| kept_from_the_start(before.slots)).filter(whole),
             length_squares: squares.filter(|_| kept_from_the_start(before.length_squares)).filter(whole),
@@ -140,10 +103,10 @@ impl Batch {
         })
     }
 
-    fn absorb(&mut self, other: &Batch) {
+    fn absorb(&mut self, other: &Fed) {
         if other.tokens > 0.0 {
             let sum = |a: Option<f64>, b: Option<f64>| if self.tokens > 0.0 { Some(a? + b?) } else { b };
-            *self = Batch {
+            *self = Fed {
                 tokens: self.tokens + other.tokens,
                 slots: sum(self.slots, other.slots),
                 length_squares: sum(self.length_squares, other.length_squares),
@@ -160,7 +123,6 @@ fn growth(field: impl Display, before: Option<f64>, after: Option<f64>) -> Resul
     if after < before { Err(backwards(field, before, after)) } else { Ok(Some(after - before)) }
 }
 
-#[cold]
 fn backwards<T: Display>(field: impl Display, before: T, after: T) -> Rejection {
     Fault::Backwards.because(format!(
         "`{field}` ran backwards, from {before} to {after}: send running totals, and a new `attempt` after a restart"

@@ -8,6 +8,7 @@ mod figures;
 mod hardware;
 mod interval;
 mod node;
+mod pricer;
 mod pricing;
 mod rank;
 mod regression;
@@ -15,7 +16,6 @@ mod run;
 mod stall_timer;
 mod statistics;
 mod tally;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod unavailable;
@@ -30,6 +30,7 @@ pub use figures::{Breakdown, Figures};
 pub use hardware::{HardwareFigures, HardwareTally};
 use node::Node;
 pub use node::Settings;
+pub use pricer::Pricer;
 pub use rank::RankState;
 pub use regression::{Cause, Detector, Regression};
 use run::{Events, Run};
@@ -109,6 +110,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// An empty ledger that shares its counts of models with `pricer`.
+    pub fn with_pricer(pricer: Pricer) -> Ledger {
+        let mut ledger = Ledger::default();
+        ledger.node.pricer = pricer;
+        ledger
+    }
+
     /// Takes one input. One that is refused changes nothing.
     pub fn handle(&mut self, now: f64, input: &Input) -> Result<(), Rejection> {
         self.close_overdue_windows(now);

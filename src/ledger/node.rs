@@ -1,10 +1,10 @@
-//! What the ledger knows apart from runs: the daemon's settings, the node's devices, and what ranks share.
+//! What the ledger knows apart from runs: the daemon's settings, the node's devices, and the costs of models.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::devices::{Inventory, Peaks, Placement};
-use super::terms::SpareTerms;
+use super::pricer::Pricer;
 use crate::model::Model;
 use crate::peak::{CustomDevice, PeakTable};
 use crate::protocol::Hello;
@@ -38,9 +38,8 @@ impl Default for Settings {
 #[derive(Debug, Default)]
 pub struct Node {
     pub settings: Settings,
-    pub model: Option<Model>,
     pub inventory: Inventory,
-    pub spare_terms: SpareTerms,
+    pub pricer: Pricer,
     table: PeakTable,
 }
 
@@ -49,7 +48,7 @@ impl Node {
     pub fn configure(&mut self, settings: &Settings) -> Result<(), String> {
         let model = settings.model.as_ref().map(Model::from_value).transpose().map_err(|e| format!("`model`: {e}"))?;
         self.table = PeakTable::with_custom(&settings.peaks).map_err(|error| format!("`peaks`: {error}"))?;
-        self.model = model;
+        self.pricer.set_daemon_model(model);
         self.settings = settings.clone();
         Ok(())
     }

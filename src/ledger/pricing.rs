@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::Node;
-use super::interval::{Batch, Interval};
-use super::terms::{Lots, OwnTerms, SpareTerms};
+use super::interval::{Fed, Interval};
+use super::pricer::{Count, Counted, Pricer};
 use super::unavailable::{Assumptions, Reason, Unavailable};
-use crate::model::{Allowance, Cost, Load, Model, ModelError, Recompute};
+use crate::model::{Cost, Load, Recompute};
 use crate::protocol::{FlopsSource, Hello, Workload};
 
 /// Each rank keeps its own copy of LoRA settings that wait for the daemon's model.
 const OPEN_LORA_BYTES: usize = 16 << 10;
+/// Of all the models of a hello: a few for each, and one for each distinct attention mask. A family's has under ten.
+const MAX_TERMS: usize = 256;
 
 /// The costs of all the models on a rank's devices.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ pub struct Pricing {
 
 #[derive(Clone, Debug)]
 struct Price {
-    rate: Result<Rate, Unavailable>,
+    rate: Rate,
     source: &'static str,
     seq_len: Option<f64>,
     decoder_seq_len: Option<f64>,
@@ -34,20 +35,7 @@ struct Price {
 #[derive(Clone, Debug)]
 enum Rate {
     PerToken(f64),
-    Counted { cost: Cost, model_type: String, caveats: Caveats, _lots: Lots },
-}
-
-/// What the models of one hello may still take together.
-struct Room<'a> {
-    patterns: Allowance,
-    terms: OwnTerms,
-    spare_terms: &'a SpareTerms,
-}
-
-impl Room<'_> {
-    fn on(node: &Node) -> Room<'_> {
-        Room { patterns: Allowance::default(), terms: OwnTerms::default(), spare_terms: &node.spare_terms }
-    }
+    Counted(Count),
 }
 
 /// What a model's count leaves out, and what it takes for granted.
@@ -85,40 +73,49 @@ impl Flops {
         self.recomputed = sum(self.recomputed, other.recomputed);
     }
 
-    fn declared(model: f64, batch: &Batch, recompute: Recompute) -> Flops {
+    fn declared(model: f64, batch: &Fed, recompute: Recompute) -> Flops {
         let recomputed = (recompute == Recompute::None).then_some(0.0);
         Flops { model, full_attention: None, padding: model * (slots_per_token(batch) - 1.0), recomputed }
     }
 }
 
 impl Pricing {
-    pub fn new(hello: &Hello, node: &Node) -> Pricing {
-        let (workload, mut room) = (hello.workload(), Room::on(node));
-        let mut main = Price::new(&workload, hello.recompute, node.model.as_ref(), &mut room);
+    pub(super) fn new(hello: &Hello, pricer: &Pricer) -> Pricing {
+        let workload = hello.workload();
+        let mut main = Price::new(&workload, hello.recompute, pricer);
         if hello.flops_per_token.is_some() && hello.flops_source == FlopsSource::Measured {
             main.source = "measured";
         }
         let parts = hello.parts.iter().map(|(name, part)| {
-            let mut price = Price::new(part, hello.recompute, None, &mut room);
+            let mut price = Price::new(part, hello.recompute, pricer);
             if part.model.is_none() && part.flops_per_token.is_none() {
-                price.rate = Err(Reason::NoModel.because("it needs `model` or `flops_per_token`"));
+                price.rate = Rate::unknown(Reason::NoModel, "it needs `model` or `flops_per_token`");
+            }
+            if let Some(why) = price.failure() {
+                price.rate = Rate::unknown(why.reason, format!("part `{name}`: {}", why.detail));
             }
             price.seq_len = price.seq_len.or(hello.seq_len);
-            price.rate = price.rate.map_err(|why| why.reason.because(format!("part `{name}`: {}", why.detail)));
             (name.clone(), price)
         });
         let is_open = hello.model.is_none() && hello.flops_per_token.is_none();
         let mut open_workload = is_open.then_some(workload);
         let is_large = |open: &mut Workload| open.lora.as_ref().is_some_and(|it| it.as_str().len() > OPEN_LORA_BYTES);
         if open_workload.take_if(is_large).is_some() {
-            main.rate = Err(Reason::NoModel.because("a `lora` of more than 16 KiB needs `model` in the same hello"));
+            main.rate = Rate::unknown(Reason::NoModel, "a `lora` of more than 16 KiB needs `model` in the same hello");
         }
-        Pricing { main, parts: parts.collect(), open_workload, share: hello.share(), recompute: hello.recompute }
+        let (parts, share, recompute) = (parts.collect(), hello.share(), hello.recompute);
+        let mut pricing = Pricing { main, parts, open_workload, share, recompute };
+        if pricing.counts().map(|counted| counted.cost.terms()).sum::<usize>() > MAX_TERMS {
+            let detail = "the models have too many distinct attention masks; declare `flops_per_token`";
+            let all = pricing.parts.values_mut().chain([&mut pricing.main]);
+            all.for_each(|price| price.rate = Rate::unknown(Reason::UnknownModel, detail));
+        }
+        pricing
     }
 
-    pub fn use_daemon_model(&mut self, node: &Node) {
+    pub fn use_daemon_model(&mut self, pricer: &Pricer) {
         if let Some(workload) = &self.open_workload {
-            self.main = Price::new(workload, self.recompute, node.model.as_ref(), &mut Room::on(node));
+            self.main = Price::new(workload, self.recompute, pricer);
         }
     }
 
@@ -132,34 +129,29 @@ impl Pricing {
 
     /// `config`, `preset`, `daemon`, `declared` or `measured`; empty where there is no cost.
     pub fn source(&self) -> &'static str {
-        if self.main.rate.is_ok() { self.main.source } else { "" }
+        if self.main.failure().is_none() { self.main.source } else { "" }
     }
 
     pub fn model_type(&self) -> &str {
-        match &self.main.rate {
-            Ok(Rate::Counted { model_type, .. }) => model_type,
-            _ => "",
-        }
+        self.main.counted().map_or("", |counted| &counted.model_type)
     }
 
     pub fn caveats(&self) -> Caveats {
         let mut all = Caveats::default();
-        for price in self.prices() {
-            if let Ok(Rate::Counted { caveats, .. }) = &price.rate {
-                all.uncounted.extend_from_slice(&caveats.uncounted);
-                all.config_defaults.extend_from_slice(&caveats.config_defaults);
-            }
+        for Counted { caveats, .. } in self.counts() {
+            all.uncounted.extend_from_slice(&caveats.uncounted);
+            all.config_defaults.extend_from_slice(&caveats.config_defaults);
         }
         all
     }
 
     /// Why no interval can be priced from its tokens, if that is so.
     pub fn failure(&self) -> Option<&Unavailable> {
-        self.prices().find_map(|price| price.rate.as_ref().err())
+        self.prices().find_map(Price::failure)
     }
 
     /// The interval's sum of squared document lengths, measured or by default.
-    pub fn length_squares(&self, batch: &Batch) -> Option<f64> {
+    pub fn length_squares(&self, batch: &Fed) -> Option<f64> {
         batch.length_squares.or(self.main.seq_len.map(|length| batch.tokens * length))
     }
 
@@ -180,54 +172,60 @@ impl Pricing {
     fn prices(&self) -> impl Iterator<Item = &Price> {
         [&self.main].into_iter().chain(self.parts.values())
     }
+
+    fn counts(&self) -> impl Iterator<Item = &Counted> {
+        self.prices().filter_map(Price::counted)
+    }
+}
+
+impl Rate {
+    fn unknown(reason: Reason, detail: impl AsRef<str>) -> Rate {
+        Rate::Counted(Err(reason.because(detail)).into())
+    }
 }
 
 impl Price {
-    fn new(workload: &Workload, recompute: Recompute, daemon_model: Option<&Model>, room: &mut Room) -> Price {
-        let unknown = |error: ModelError| Reason::UnknownModel.because(error.to_string());
-        let mut counted = |model: &Model| {
-            let lora = model.lora_within(workload.lora.as_ref(), &mut room.patterns).map_err(unknown)?;
-            let cost = model.cost(workload.mode, lora.as_ref(), recompute);
-            let _lots = room.terms.take(cost.terms(), room.spare_terms).ok_or_else(|| {
-                let detail = "this node's models have too many distinct attention masks; declare `flops_per_token`";
-                Reason::UnknownModel.because(detail)
-            })?;
-            let caveats = Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() };
-            Ok(Rate::Counted { cost, model_type: model.model_type().into(), caveats, _lots })
+    fn new(workload: &Workload, recompute: Recompute, pricer: &Pricer) -> Price {
+        const NO_MODEL: &str = "no model is known: send `model` or `flops_per_token`, or give the daemon --model";
+        let source = match &workload.model {
+            _ if workload.flops_per_token.is_some() => "declared",
+            Some(model) if model.is_string() => "preset",
+            Some(_) => "config",
+            None => "daemon",
         };
-        let (source, rate) = match (workload.flops_per_token, &workload.model, daemon_model) {
-            (Some(flops), _, _) => ("declared", Ok(Rate::PerToken(flops))),
-            (None, Some(text), _) => (
-                if text.is_string() { "preset" } else { "config" },
-                Model::from_json(&text.into()).map_err(unknown).and_then(|model| counted(&model)),
-            ),
-            (None, None, Some(model)) => ("daemon", counted(model)),
-            (None, None, None) => {
-                let detail = "no model is known: send `model` or `flops_per_token`, or give the daemon --model";
-                ("", Err(Reason::NoModel.because(detail)))
-            }
-        };
+        let rate = workload.flops_per_token.map(Rate::PerToken);
+        let rate = rate.or_else(|| pricer.count(workload, recompute).map(Rate::Counted));
+        let rate = rate.unwrap_or_else(|| Rate::unknown(Reason::NoModel, NO_MODEL));
         Price { rate, source, seq_len: workload.seq_len, decoder_seq_len: workload.decoder_seq_len }
     }
 
-    fn flops(&self, batch: &Batch, recompute: Recompute, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
-        match self.rate.as_ref().map_err(Clone::clone)? {
-            Rate::PerToken(flops) => Ok(Flops::declared(flops * batch.tokens, batch, recompute)),
-            Rate::Counted { .. } if batch.tokens == 0.0 => Ok(Flops::default()),
-            Rate::Counted { cost, .. } => {
-                let flops = cost.flops(&self.load(cost, batch, assumed)?);
-                let slots_per_token = slots_per_token(batch);
-                Ok(Flops {
-                    model: flops.model,
-                    full_attention: Some(flops.full_attention),
-                    padding: flops.model * (slots_per_token - 1.0),
-                    recomputed: Some(flops.recomputed * slots_per_token),
-                })
-            }
-        }
+    fn counted(&self) -> Option<&Counted> {
+        if let Rate::Counted(count) = &self.rate { count.as_ref().as_ref().ok() } else { None }
     }
 
-    fn load(&self, cost: &Cost, batch: &Batch, assumed: &mut Assumptions) -> Result<Load, Unavailable> {
+    fn failure(&self) -> Option<&Unavailable> {
+        if let Rate::Counted(count) = &self.rate { count.as_ref().as_ref().err() } else { None }
+    }
+
+    fn flops(&self, batch: &Fed, recompute: Recompute, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
+        let cost = match &self.rate {
+            Rate::PerToken(flops) => return Ok(Flops::declared(flops * batch.tokens, batch, recompute)),
+            Rate::Counted(count) => &count.as_ref().as_ref().map_err(Clone::clone)?.cost,
+        };
+        if batch.tokens == 0.0 {
+            return Ok(Flops::default());
+        }
+        let flops = cost.flops(&self.load(cost, batch, assumed)?);
+        let slots_per_token = slots_per_token(batch);
+        Ok(Flops {
+            model: flops.model,
+            full_attention: Some(flops.full_attention),
+            padding: flops.model * (slots_per_token - 1.0),
+            recomputed: Some(flops.recomputed * slots_per_token),
+        })
+    }
+
+    fn load(&self, cost: &Cost, batch: &Fed, assumed: &mut Assumptions) -> Result<Load, Unavailable> {
         let tokens = batch.tokens;
         let length_squares = match (batch.length_squares, cost.fixed_length(), self.seq_len) {
             (Some(squares), _, _) => squares,
@@ -258,6 +256,6 @@ impl Price {
     }
 }
 
-fn slots_per_token(batch: &Batch) -> f64 {
+fn slots_per_token(batch: &Fed) -> f64 {
     batch.slots.and_then(|slots| super::tally::ratio(slots, batch.tokens)).unwrap_or(1.0)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::devices::{DeviceSample, Placement};
 use super::hardware::{HardwareTally, Meter};
-use super::interval::{Interval, Totals};
+use super::interval::Interval;
 use super::pricing::{Flops, Pricing};
 use super::stall_timer::StallTimer;
 use super::tally::{Fraction, Phases, Tally};
@@ -14,10 +14,11 @@ use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::RankWindow;
 use super::{ConnectionId, Node};
 use crate::peak::Precision;
-use crate::protocol::{Fault, Hello, HiddenPauses, Rejection, Report, limits};
+use crate::protocol::{Fault, Hello, HiddenPauses, Measure, Rejection, Report, limits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
 pub enum RankState {
     Training,
     Paused,
@@ -26,19 +27,6 @@ pub enum RankState {
     Finished,
     /// Beyond the world size of a later attempt, or moved by it to another node. Only its counters are still exported.
     Retired,
-}
-
-impl From<RankState> for &'static str {
-    fn from(state: RankState) -> Self {
-        match state {
-            RankState::Training => "training",
-            RankState::Paused => "paused",
-            RankState::Stalled => "stalled",
-            RankState::Lost => "lost",
-            RankState::Finished => "finished",
-            RankState::Retired => "retired",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +62,7 @@ pub struct Counters {
 #[derive(Debug, Default)]
 pub struct Attempt {
     /// `None` until the first report, which is only a baseline.
-    totals: Option<Totals>,
+    totals: Option<Report>,
     /// Intervals without steps, which wait for the next interval that has one.
     carried: Option<Interval>,
     open_window: Tally,
@@ -93,7 +81,7 @@ impl Rank {
     pub fn new(now: f64, connection: ConnectionId, hello: &Hello, node: &Node) -> Rank {
         Rank {
             hello: hello.without_models(),
-            pricing: Pricing::new(hello, node),
+            pricing: node.pricer.price(hello),
             placement: node.place(hello),
             link: Link::Connected(connection),
             listener: hello.replies.then_some(connection),
@@ -115,7 +103,7 @@ impl Rank {
             self.book_restart(now - self.attempt.stall_timer.heard);
             self.attempt.stall_timer.heard = now;
             if let Some(totals) = &mut self.attempt.totals {
-                totals.keep_parts(|name| self.pricing.has_part(name));
+                totals.parts.retain(|name, _| self.pricing.has_part(name));
             }
         } else if earlier.link != Link::Gone(RankState::Retired) {
             self.attempt.restarting = earlier.attempt.restarting.or(Some(earlier.counted_peak().unwrap_or(0.0)));
@@ -124,7 +112,7 @@ impl Rank {
     }
 
     pub fn reconfigure(&mut self, node: &Node) {
-        self.pricing.use_daemon_model(node);
+        self.pricing.use_daemon_model(&node.pricer);
         self.placement = node.place(&self.hello);
     }
 
@@ -156,7 +144,7 @@ impl Rank {
             .pricing
             .failure()
             .or(self.attempt.unpriced.as_ref())
-            .filter(|_| !totals.is_some_and(Totals::has_flops));
+            .filter(|_| !totals.is_some_and(Report::has_flops));
         let idle = self.step() > Some(self.hello.first_step) && !self.has_work();
         let no_tokens = idle.then(|| Reason::NoTokens.because("steps are reported, but no tokens"));
         [cost.cloned(), no_tokens, self.placement.peak.clone().err()].into_iter().flatten().collect()
@@ -164,7 +152,7 @@ impl Rank {
 
     /// `reported` where reports carry `flops`, else where the cost came from.
     pub fn flops_source(&self) -> &'static str {
-        if self.attempt.totals.as_ref().is_some_and(Totals::has_flops) { "reported" } else { self.pricing.source() }
+        if self.attempt.totals.as_ref().is_some_and(Report::has_flops) { "reported" } else { self.pricing.source() }
     }
 
     /// FLOP/s of all this rank's devices, if it takes part in MFU.
@@ -176,7 +164,7 @@ impl Rank {
     /// Books a report, or changes nothing. Returns the boundary of the window that is to be closed, if there is one.
     pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<u64>, Rejection> {
         self.check(report)?;
-        let interval = self.attempt.totals.as_ref().map(|totals| totals.interval_to(report)).transpose()?;
+        let interval = self.attempt.totals.as_ref().map(|totals| Interval::between(totals, report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
         self.attempt.totals.get_or_insert_default().advance_to(report);
         for name in report.paused.keys().chain(&report.pause) {
@@ -240,13 +228,7 @@ impl Rank {
         let pauses = mem::take(&mut interval.pauses);
         let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
-        let mut tally = Tally {
-            seconds,
-            hidden_pauses,
-            data_wait: interval.data_wait,
-            forward: interval.forward,
-            ..Tally::default()
-        };
+        let mut tally = Tally { seconds, hidden_pauses, measured: interval.measured, ..Tally::default() };
         let undisturbed = tally.seconds.pauses.is_empty();
         if !undisturbed && self.attempt.pause.is_none() {
             self.attempt.meter.discard();
@@ -271,7 +253,7 @@ impl Rank {
             let with_steps = tally.with_peak.capacity.train;
             tally.with_peak.capacity.add(&tally.seconds, peak);
             tally.with_peak.capacity.train = with_steps;
-            tally.with_peak.data_wait = peak * tally.data_wait.unwrap_or(0.0).min(train);
+            tally.with_peak.data_wait = peak * tally.measured[Measure::DataWait].unwrap_or(0.0).min(train);
         }
         self.counters.tally.add(&tally);
         if !warming_up {
@@ -290,7 +272,7 @@ impl Rank {
         let (batch, share) = (&interval.batch, self.pricing.share());
         let device_seconds = interval.train * f64::from(self.hello.device.count);
         tally.step_seconds = Fraction { top: interval.train, bottom: interval.steps as f64 };
-        if self.attempt.totals.as_ref().is_some_and(Totals::has_tokens) {
+        if self.attempt.totals.as_ref().is_some_and(Report::has_tokens) {
             let tokens = batch.tokens * share;
             tally.throughput = Fraction { top: tokens, bottom: device_seconds };
             tally.fill = Fraction { top: tokens, bottom: batch.slots.unwrap_or(batch.tokens) * share };

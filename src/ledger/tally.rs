@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::pricing::Flops;
-use crate::protocol::HiddenPauses;
+use crate::protocol::{HiddenPauses, Measure, Measured};
 
 /// `top / bottom`, where that is a number.
 pub fn ratio(top: f64, bottom: f64) -> Option<f64> {
@@ -92,8 +92,7 @@ pub struct Tally {
     pub fill: Fraction,
     /// Squared document lengths over real tokens.
     pub length: Fraction,
-    pub data_wait: Option<f64>,
-    pub forward: Option<f64>,
+    pub measured: Measured,
     pub with_peak: WithPeak,
 }
 
@@ -132,8 +131,7 @@ impl Tally {
         self.flop_rate.add(other.flop_rate);
         self.fill.add(other.fill);
         self.length.add(other.length);
-        self.data_wait = either(self.data_wait, other.data_wait);
-        self.forward = either(self.forward, other.forward);
+        self.measured.add(&other.measured);
         let (sum, other) = (&mut self.with_peak, &other.with_peak);
         sum.flops.add(&other.flops, 1.0);
         sum.capacity.add(&other.capacity, 1.0);
@@ -152,10 +150,10 @@ impl Tally {
 
     /// The share of training time that the host waited for batches.
     pub fn data_wait_share(&self) -> Option<f64> {
-        ratio(self.data_wait?, self.seconds.train).map(|share| share.min(1.0))
+        ratio(self.measured[Measure::DataWait]?, self.seconds.train).map(|share| share.min(1.0))
     }
 
     pub fn forward_seconds_per_step(&self) -> Option<f64> {
-        ratio(self.forward?, self.steps())
+        ratio(self.measured[Measure::Forward]?, self.steps())
     }
 }

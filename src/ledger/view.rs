@@ -17,7 +17,7 @@ use super::tally::{Phases, Tally};
 use super::unavailable::{Reason, Unavailable};
 use super::window::Window;
 use crate::model::{Mode, Recompute};
-use crate::protocol::{Parallel, TokenScope};
+use crate::protocol::{Measured, Parallel, TokenScope};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RunView {
@@ -107,8 +107,8 @@ pub struct RankView {
     pub steps: u64,
     pub redone_steps: u64,
     pub seconds: Phases,
-    pub data_wait_seconds: Option<f64>,
-    pub forward_seconds: Option<f64>,
+    #[serde(flatten, serialize_with = "Measured::by_public_keys")]
+    pub measured: Measured,
 }
 
 /// How many connected ranks use each device, over all runs.
@@ -147,14 +147,15 @@ impl RunView {
             (None, Some(_)) => Vec::new(),
             (None, None) => run.reasons(),
         };
-        // A connected rank speaks for the current attempt, and one with a cost for a pipeline whose other stages have none.
-        let speaker =
+        // One rank describes the run. A connected one is preferred, since it belongs to the current attempt, and then
+        // one that has a cost, since in a pipeline some stages may have none.
+        let describer =
             run.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
         let tally = run.tally();
         Some(RunView {
             run: run.name.clone(),
             ended: run.ended,
-            info: RunInfo::of(speaker, run.world_size),
+            info: RunInfo::of(describer, run.world_size),
             step: run.last_window.as_ref().map(|window| window.step),
             mfu,
             mfu_unavailable,
@@ -234,8 +235,7 @@ impl RankView {
             steps: counters.steps,
             redone_steps: counters.redone_steps,
             seconds: counters.tally.seconds.clone(),
-            data_wait_seconds: counters.tally.data_wait,
-            forward_seconds: counters.tally.forward,
+            measured: counters.tally.measured,
         }
     }
 }

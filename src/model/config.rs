@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::error::{ModelError, Result, shown};
-use crate::json::{Json, MAX_ENTRIES, Object};
 
 /// Widths and counts above this are mistakes. The bound also keeps a product of two within 64 bits.
 const MAX_SIZE: u64 = 1 << 22;
 /// Vocabularies, windows and position tables may be larger.
 const MAX_LENGTH: u64 = 1 << 32;
 pub const MAX_LAYERS: u64 = 1024;
+const MAX_ENTRIES: usize = 4096;
 
 /// How a family writes its configs.
 #[derive(Clone, Copy)]
@@ -36,9 +36,9 @@ impl KeyAliases {
 }
 
 pub struct Config<'a> {
-    values: &'a Object,
+    values: &'a Map<String, Value>,
     aliases: KeyAliases,
-    defaults: BTreeMap<&'static str, Json>,
+    defaults: BTreeMap<&'static str, Value>,
     /// Where the object lies in the whole config, as in `text_config.`.
     prefix: String,
     asked: RefCell<BTreeSet<&'static str>>,
@@ -46,22 +46,22 @@ pub struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    pub fn new(values: &'a Object, aliases: KeyAliases, prefix: impl Into<String>) -> Self {
+    pub fn new(values: &'a Map<String, Value>, aliases: KeyAliases, prefix: impl Into<String>) -> Self {
         let words = aliases.defaults.split_whitespace().filter_map(|word| word.split_once('='));
-        let defaults = words.map(|(key, value)| (key, Json::from(&literal(value)))).collect();
+        let defaults = words.map(|(key, value)| (key, literal(value))).collect();
         Self { values, aliases, defaults, prefix: prefix.into(), asked: <_>::default(), defaulted: <_>::default() }
     }
 
     /// The value under any spelling, else the family's default. An explicit null is not replaced by the default.
-    pub fn get(&self, key: &'static str) -> Option<&Json> {
+    pub fn get(&self, key: &'static str) -> Option<&Value> {
         let names = self.aliases.names(key);
         self.asked.borrow_mut().extend(&names);
-        let given = names.iter().rev().filter_map(|name| self.values.get(name));
+        let given = names.iter().rev().filter_map(|name| self.values.get(*name));
         let given = given.filter(|_| !self.aliases.ignores.contains(&key)).min_by_key(|value| value.is_null());
         given.or_else(|| self.default(key)).filter(|value| !value.is_null())
     }
 
-    fn default(&self, key: &'static str) -> Option<&Json> {
+    fn default(&self, key: &'static str) -> Option<&Value> {
         let value = self.defaults.get(key)?;
         if value.as_f64().is_some() && !self.aliases.ignores.contains(&key) {
             self.defaulted.borrow_mut().insert(format!("{} = {value}", self.name(key)));
@@ -72,7 +72,7 @@ impl<'a> Config<'a> {
     /// The key as this config spells it.
     pub fn name(&self, key: &str) -> String {
         let names = self.aliases.names(key);
-        let name = names.iter().rev().find(|name| self.values.contains_key(name)).unwrap_or(&names[0]);
+        let name = names.iter().rev().find(|name| self.values.contains_key(**name)).unwrap_or(&names[0]);
         format!("{}{name}", self.prefix)
     }
 
@@ -85,7 +85,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn unsupported(&self, key: &'static str) -> ModelError {
-        ModelError::unsupported(&self.name(key), self.get(key).map_or("null".into(), Json::to_string))
+        ModelError::unsupported(&self.name(key), self.get(key).map_or("null".into(), Value::to_string))
     }
 
     pub fn within(&self, key: &'static str, least: u64, most: u64) -> Result<u64> {
@@ -140,9 +140,11 @@ impl<'a> Config<'a> {
 
     /// Whether the key holds anything but null, false, zero or an empty container.
     pub fn is_on(&self, key: &'static str) -> bool {
-        let is_off =
-            |value: &Json| value.is_empty_container() || value.as_bool() == Some(false) || value.as_f64() == Some(0.0);
-        self.get(key).is_some_and(|value| !is_off(value))
+        self.get(key).is_some_and(|value| match value {
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(members) => !members.is_empty(),
+            other => other.as_bool() != Some(false) && other.as_f64() != Some(0.0),
+        })
     }
 
     pub fn text(&self, key: &'static str) -> Result<Option<&str>> {
@@ -150,9 +152,9 @@ impl<'a> Config<'a> {
     }
 
     /// A list of bounded length.
-    pub fn list(&self, key: &'static str) -> Result<Option<&[Json]>> {
+    pub fn list(&self, key: &'static str) -> Result<Option<&[Value]>> {
         let Some(value) = self.get(key) else { return Ok(None) };
-        let items = value.as_list();
+        let items = value.as_array().filter(|items| items.len() <= MAX_ENTRIES);
         Ok(Some(items.ok_or_else(|| self.invalid(key, &format!("a list of at most {MAX_ENTRIES} entries")))?))
     }
 
@@ -164,7 +166,7 @@ impl<'a> Config<'a> {
     }
 
     /// The entry for `layer` of a list with one entry per layer, if there is such a list.
-    pub fn of_layer(&self, key: &'static str, layer: u64) -> Result<Option<&Json>> {
+    pub fn of_layer(&self, key: &'static str, layer: u64) -> Result<Option<&Value>> {
         let Some(items) = self.list(key)? else { return Ok(None) };
         Ok(Some(items.get(layer as usize).ok_or_else(|| self.invalid(key, "a list with an entry for each layer"))?))
     }
@@ -193,6 +195,6 @@ pub fn literal(text: &str) -> Value {
 }
 
 /// Some writers spell 4096 as 4096.0.
-fn whole(value: &Json) -> Option<u64> {
+fn whole(value: &Value) -> Option<u64> {
     value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }

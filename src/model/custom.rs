@@ -9,13 +9,13 @@ use super::error::{ModelError, Result, shown};
 use super::graph::{Block, Matrix, Role};
 use super::rate::{Mask, Side};
 use super::{Layout, Outline};
-use crate::json::{Json, Object};
+use serde_json::{Map, Value};
 
 pub const MODEL_TYPE: &str = "blocks";
 const MAX_BLOCKS: u64 = 4 * MAX_LAYERS;
 const TYPES: &str = "one of attention, latent_attention, mlp, experts, mamba2, delta_net, hyena, linear, head";
 
-pub fn translate(values: &Object) -> Result<Layout> {
+pub fn translate(values: &Map<String, Value>) -> Result<Layout> {
     let model = Config::new(values, KeyAliases::PLAIN, "");
     let (hidden, vocabulary) = (model.size("hidden_size")?, model.optional_length("vocab_size")?.unwrap_or(0));
     let table = (vocabulary > 0).then(|| Matrix::embedding("embed_tokens", vocabulary, hidden));
@@ -62,7 +62,7 @@ impl Writer<'_> {
             }
             self.repeat(first..self.blocks.len(), times)?;
             let known = entry.asked();
-            if let Some(stray) = values.keys().find(|key| !known.contains(key)).map(shown) {
+            if let Some(stray) = values.keys().find(|key| !known.contains(key.as_str())).map(shown) {
                 let known = known.into_iter().collect::<Vec<_>>().join(", ");
                 return Err(ModelError::new(format!("`{path}` has the unknown key `{stray}`; it takes {known}")));
             }
@@ -127,7 +127,7 @@ impl Writer<'_> {
 
 /// Gating changes an MLP's cost by half, so it has no default.
 fn gated(entry: &Config) -> Result<bool> {
-    entry.get("gated").and_then(Json::as_bool).ok_or_else(|| entry.invalid("gated", "true or false"))
+    entry.get("gated").and_then(Value::as_bool).ok_or_else(|| entry.invalid("gated", "true or false"))
 }
 
 fn mask(entry: &Config) -> Result<Mask> {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use fancy_regex::{Regex, RegexBuilder};
+use serde_json::{Map, Value};
+
 use super::config::{Config, KeyAliases};
 use super::error::{ModelError, Result};
 use super::graph::{Block, Matrix, Role};
-use super::pattern::{Allowance, Pattern};
-use crate::json::{Json, Object};
 
 /// Options whose cost is not that of plain LoRA.
 const UNSUPPORTED: &[&str] = &[
@@ -19,6 +20,9 @@ const UNSUPPORTED: &[&str] = &[
     "arrow_config",
 ];
 const MAX_PATTERN_BYTES: usize = 1 << 15;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// For one module's name. Only a pattern with look-around or back-references backtracks at all.
+const MAX_BACKTRACKS: usize = 20_000;
 const MAX_RANK_PATTERNS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,23 +56,29 @@ enum Modules<'a> {
     Pattern(Pattern),
 }
 
+struct Pattern {
+    /// The setting that it came from.
+    key: String,
+    regex: Regex,
+}
+
 /// Ranks other than the common one.
 #[derive(Default)]
 struct Ranks<'a> {
-    by_name: Option<&'a Object>,
+    by_name: Option<&'a Map<String, Value>>,
     by_pattern: Vec<(Pattern, u64)>,
 }
 
 impl Lora {
-    pub fn new(json: &Json, blocks: &[Block], allowance: &mut Allowance) -> Result<Self> {
+    pub fn new(json: &Value, blocks: &[Block]) -> Result<Self> {
         let example = r#"`lora` must be an object such as {"r":16,"target_modules":["q_proj","v_proj"]}"#;
         let config = Config::new(json.as_object().ok_or(ModelError::new(example))?, KeyAliases::PLAIN, "lora.");
-        let mut settings = Settings::new(&config, allowance)?;
+        let settings = Settings::new(&config)?;
         let mut tunings = HashMap::new();
         for block in blocks {
             for matrix in block.matrices() {
                 let name = dotted_name(block, matrix);
-                let tuning = settings.tuning(&name, block.layer, matrix.role, allowance)?;
+                let tuning = settings.tuning(&name, block.layer, matrix.role)?;
                 tunings.insert(name, tuning);
             }
         }
@@ -104,7 +114,7 @@ impl Lora {
 }
 
 impl<'a> Settings<'a> {
-    fn new(config: &'a Config, allowance: &mut Allowance) -> Result<Self> {
+    fn new(config: &'a Config) -> Result<Self> {
         if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_on(key)) {
             return Err(config.unsupported(key));
         }
@@ -117,16 +127,16 @@ impl<'a> Settings<'a> {
         }
         Ok(Self {
             rank: config.size("r")?,
-            ranks: Ranks::new(config, allowance)?,
-            targets: Modules::new(config, "target_modules", allowance)?,
+            ranks: Ranks::new(config)?,
+            targets: Modules::new(config, "target_modules")?,
             parameters: names(config, "target_parameters")?,
-            excluded: Modules::new(config, "exclude_modules", allowance)?,
+            excluded: Modules::new(config, "exclude_modules")?,
             saved,
             layers: layers(config)?,
         })
     }
 
-    fn tuning(&mut self, name: &str, layer: Option<u64>, role: Role, allowance: &mut Allowance) -> Result<Tuning> {
+    fn tuning(&self, name: &str, layer: Option<u64>, role: Role) -> Result<Tuning> {
         if name.split('.').chain(endings(name)).any(|part| self.saved.contains(part)) {
             return Ok(Tuning::Trained);
         }
@@ -134,20 +144,20 @@ impl<'a> Settings<'a> {
         let weight = format!("{name}.weight");
         let adapters = if endings(name).chain(endings(&weight)).any(|end| self.parameters.contains(end)) {
             1
-        } else if in_layers && !self.excluded.contain(name, false, allowance)? {
-            self.targeted(name, role, allowance)?
+        } else if in_layers && !self.excluded.contain(name, false)? {
+            self.targeted(name, role)?
         } else {
             0
         };
         Ok(match adapters {
             0 => Tuning::Frozen,
-            _ => Tuning::Adapted { rank: self.ranks.of(name, allowance)?.unwrap_or(self.rank * adapters) },
+            _ => Tuning::Adapted { rank: self.ranks.of(name)?.unwrap_or(self.rank * adapters) },
         })
     }
 
     /// How many targets name the matrix. PEFT gives one that has replaced two modules the rank of both.
-    fn targeted(&mut self, name: &str, role: Role, allowance: &mut Allowance) -> Result<u64> {
-        let mut count = |name: &str, linear| self.targets.contain(name, linear, allowance).map(u64::from);
+    fn targeted(&self, name: &str, role: Role) -> Result<u64> {
+        let count = |name: &str, linear| self.targets.contain(name, linear).map(u64::from);
         let Role::Parameter(formerly) = role else { return count(name, role == Role::Linear) };
         let parent = name.rsplit_once('.').map_or("", |(parent, _)| parent);
         formerly.iter().map(|former| count(&format!("{parent}.{former}"), true)).sum()
@@ -155,31 +165,31 @@ impl<'a> Settings<'a> {
 }
 
 impl<'a> Modules<'a> {
-    fn new(config: &'a Config, key: &'static str, allowance: &mut Allowance) -> Result<Self> {
-        Ok(match config.get(key).and_then(Json::as_str) {
+    fn new(config: &'a Config, key: &'static str) -> Result<Self> {
+        Ok(match config.get(key).and_then(Value::as_str) {
             Some(text) if text.eq_ignore_ascii_case("all-linear") => Self::AllLinear,
-            Some(text) => Self::Pattern(pattern(config, key, &format!("^(?:{text})$"), MAX_PATTERN_BYTES, allowance)?),
+            Some(text) => Self::Pattern(Pattern::new(config, key, &format!("^(?:{text})$"))?),
             None => Self::Names(names(config, key)?),
         })
     }
 
-    fn contain(&mut self, name: &str, linear: bool, allowance: &mut Allowance) -> Result<bool> {
+    fn contain(&self, name: &str, linear: bool) -> Result<bool> {
         match self {
             Self::AllLinear => Ok(linear),
             Self::Names(names) => Ok(endings(name).any(|end| names.contains(end))),
-            Self::Pattern(pattern) => pattern.matches(name, allowance),
+            Self::Pattern(pattern) => pattern.matches(name),
         }
     }
 }
 
 impl<'a> Ranks<'a> {
-    fn new(config: &'a Config, allowance: &mut Allowance) -> Result<Self> {
+    fn new(config: &'a Config) -> Result<Self> {
         const KEY: &str = "rank_pattern";
         let Some(value) = config.get(KEY) else { return Ok(Self::default()) };
         let wanted = format!("an object of module names, or at most {MAX_RANK_PATTERNS} patterns, and their ranks");
         let invalid = || config.invalid(KEY, &wanted);
         let (all, mut by_pattern) = (value.as_object().ok_or_else(invalid)?, Vec::new());
-        for (name, rank) in all.iter() {
+        for (name, rank) in all {
             let rank = rank.as_u64().filter(|rank| (1..=1 << 20).contains(rank)).ok_or_else(invalid)?;
             if name.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) {
                 continue;
@@ -188,17 +198,17 @@ impl<'a> Ranks<'a> {
                 return Err(invalid());
             }
             let text = format!(r"^(?:.*\.)?(?:{name})$");
-            by_pattern.push((pattern(config, KEY, &text, MAX_PATTERN_BYTES / MAX_RANK_PATTERNS, allowance)?, rank));
+            by_pattern.push((Pattern::new(config, KEY, &text)?, rank));
         }
         Ok(Self { by_name: Some(all), by_pattern })
     }
 
-    fn of(&mut self, name: &str, allowance: &mut Allowance) -> Result<Option<u64>> {
+    fn of(&self, name: &str) -> Result<Option<u64>> {
         if let Some(rank) = endings(name).find_map(|end| self.by_name?.get(end)) {
             return Ok(rank.as_u64());
         }
-        for (pattern, rank) in &mut self.by_pattern {
-            if pattern.matches(name, allowance)? {
+        for (pattern, rank) in &self.by_pattern {
+            if pattern.matches(name)? {
                 return Ok(Some(*rank));
             }
         }
@@ -216,22 +226,36 @@ fn endings(name: &str) -> impl Iterator<Item = &str> {
 }
 
 fn names<'a>(config: &'a Config, key: &'static str) -> Result<BTreeSet<&'a str>> {
-    let names = config.list(key)?.unwrap_or_default().iter().map(Json::as_str);
+    let names = config.list(key)?.unwrap_or_default().iter().map(Value::as_str);
     names.collect::<Option<_>>().ok_or_else(|| config.invalid(key, "a list of module names"))
 }
 
-fn pattern(config: &Config, key: &'static str, text: &str, limit: usize, allowance: &mut Allowance) -> Result<Pattern> {
-    let pattern = Pattern::new(config.name(key), text, limit, allowance)?;
-    pattern.ok_or_else(|| config.invalid(key, "a short regular expression without look-around"))
+impl Pattern {
+    fn new(config: &Config, key: &'static str, text: &str) -> Result<Pattern> {
+        let mut builder = RegexBuilder::new(text);
+        builder.backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES);
+        let regex = (text.len() <= MAX_PATTERN_BYTES).then(|| builder.build().ok()).flatten();
+        let regex = regex.ok_or_else(|| config.invalid(key, "a short regular expression"))?;
+        Ok(Pattern { key: config.name(key), regex })
+    }
+
+    fn matches(&self, name: &str) -> Result<bool> {
+        self.regex.is_match(name).map_err(|_| {
+            let key = &self.key;
+            ModelError::new(format!(
+                "`{key}` takes too long to match `{name}`; use a simpler pattern, or list the names"
+            ))
+        })
+    }
 }
 
 fn layers(config: &Config) -> Result<Option<BTreeSet<u64>>> {
     const KEY: &str = "layers_to_transform";
-    if let Some(layer) = config.get(KEY).and_then(Json::as_u64) {
+    if let Some(layer) = config.get(KEY).and_then(Value::as_u64) {
         return Ok(Some([layer].into()));
     }
     let Some(items) = config.list(KEY)?.filter(|items| !items.is_empty()) else { return Ok(None) };
-    let layers = items.iter().map(Json::as_u64).collect::<Option<_>>();
+    let layers = items.iter().map(Value::as_u64).collect::<Option<_>>();
     layers.map(Some).ok_or_else(|| config.invalid(KEY, "a layer's number, or a list of them"))
 }
 

@@ -13,7 +13,6 @@ mod families;
 mod graph;
 mod lora;
 mod overrides;
-mod pattern;
 pub mod presets;
 mod rate;
 mod shortcut;
@@ -31,11 +30,10 @@ use error::Result;
 pub use families::names as model_types;
 use graph::Block;
 pub use lora::Lora;
-pub use pattern::Allowance;
 pub use rate::Load;
 pub use shortcut::Shortcut;
 
-use crate::json::{Json, Text};
+use crate::json::Text;
 
 /// The key of a config that holds the settings of an adapter on top of the model.
 pub const ADAPTER_KEY: &str = "peft_config";
@@ -72,16 +70,11 @@ pub struct Outline {
 impl Model {
     /// Takes a config object, or a string that names a preset.
     pub fn from_value(value: &Value) -> Result<Self> {
-        Self::from_json(&value.into())
-    }
-
-    /// The same, where only the keys that the family asks for are ever parsed.
-    pub fn from_json(json: &Json) -> Result<Self> {
-        if let Some(name) = json.as_str() {
+        if let Some(name) = value.as_str() {
             return Self::from_value(&presets::config(name)?);
         }
-        let values = json.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
-        let named = values.get("model_type").and_then(Json::as_str).filter(|name| !name.is_empty());
+        let values = value.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
+        let named = values.get("model_type").and_then(Value::as_str).filter(|name| !name.is_empty());
         let model_type =
             named.or(values.contains_key("blocks").then_some(custom::MODEL_TYPE)).ok_or(ModelError::new(
                 "`model_type` is missing; name the family there or with `--like FAMILY`, write the model as blocks, or \
@@ -122,13 +115,8 @@ impl Model {
 
     /// The adapter that PEFT's `settings` describe, else the one that came with the config.
     pub fn lora(&self, settings: Option<&Value>) -> Result<Option<Lora>> {
-        self.lora_within(settings.map(Text::from).as_ref(), &mut Allowance::default())
-    }
-
-    /// The same for one of several models whose patterns share an allowance.
-    pub fn lora_within(&self, settings: Option<&Text>, allowance: &mut Allowance) -> Result<Option<Lora>> {
-        let settings = settings.or(self.adapter.as_ref());
-        settings.map(|settings| Lora::new(&settings.into(), &self.layout.blocks, allowance)).transpose()
+        let own = self.adapter.as_ref().map(Text::to_value);
+        settings.or(own.as_ref()).map(|settings| Lora::new(settings, &self.layout.blocks)).transpose()
     }
 
     pub fn cost(&self, mode: Mode, lora: Option<&Lora>, recompute: Recompute) -> Cost {

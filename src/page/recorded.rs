@@ -5,6 +5,7 @@ use super::notices::{self, sentence};
 use super::overview::{Cell, Entry, Notice, Overview, Sheet, Table, Tone};
 use super::tables::Candidate;
 use super::timeline::Timeline;
+use crate::protocol::Measure;
 use crate::report::{Detail, Run, setup, text};
 use crate::text::units::counted;
 
@@ -56,12 +57,12 @@ fn verdict(run: &Run) -> Notice {
 
 fn ranks(run: &Run) -> Table {
     let ranks = &run.ranks;
-    let most_wait = ranks.iter().filter_map(|rank| rank.data_wait_seconds).fold(0.0, f64::max);
-    let most_forward = ranks.iter().filter_map(|rank| rank.forward_seconds).fold(0.0, f64::max);
+    let most_wait = ranks.iter().filter_map(|rank| rank.measured[Measure::DataWait]).fold(0.0, f64::max);
+    let most_forward = ranks.iter().filter_map(|rank| rank.measured[Measure::Forward]).fold(0.0, f64::max);
     let has_stages = ranks.iter().any(|rank| rank.stage > 0);
     let rows = ranks.iter().map(|rank| {
-        let wait = Cell::seconds(rank.data_wait_seconds, most_wait);
-        let forward = Cell::seconds(rank.forward_seconds, most_forward);
+        let wait = Cell::seconds(rank.measured[Measure::DataWait], most_wait);
+        let forward = Cell::seconds(rank.measured[Measure::Forward], most_forward);
         Candidate {
             tone: Tone::Plain,
             oddness: wait.bar.unwrap_or(0.0) + forward.bar.unwrap_or(0.0),

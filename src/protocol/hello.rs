@@ -47,7 +47,6 @@ pub struct Hello {
     #[serde(default)]
     pub recompute: Recompute,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde(deserialize_with = "limits::names::<{ limits::PARTS }, _, _>")]
     pub parts: BTreeMap<String, Workload>,
     #[serde(default)]
     pub parallel: Parallel,
@@ -57,6 +56,9 @@ pub struct Hello {
     pub device: Device,
     #[serde(default)]
     pub replies: bool,
+    /// Asks which types of message the daemon accepts. It concerns one connection, so no journal keeps it.
+    #[serde(default, skip_serializing)]
+    pub capabilities: bool,
     /// The trainer's group in W&B.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
@@ -165,17 +167,7 @@ impl Hello {
 
     /// A copy without `model`, `lora` and `parts`, which can be megabytes.
     pub fn without_models(&self) -> Hello {
-        Hello {
-            model: None,
-            lora: None,
-            parts: BTreeMap::new(),
-            run: self.run.clone(),
-            attempt: self.attempt.clone(),
-            precision: self.precision.clone(),
-            device: self.device.clone(),
-            group: self.group.clone(),
-            ..*self
-        }
+        Hello { model: None, lora: None, parts: BTreeMap::new(), ..self.clone() }
     }
 
     /// The part of the reported tokens, and of their FLOPs, that is this rank's own work.

@@ -1,11 +1,7 @@
 //! The protocol's limits, and the checks that name them.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Debug, Display};
+use std::fmt::{Debug, Display};
 use std::ops::RangeInclusive;
-
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 
 use super::{Fault, Rejection};
 
@@ -28,33 +24,6 @@ pub const STEP: u64 = 1 << 53;
 pub const TOTAL: f64 = 1e30;
 pub const PEAK_TFLOPS: RangeInclusive<f64> = 1e-9..=1e9;
 
-/// Reads a map of names, but keeps only as many as it takes to be refused for having more than `MOST`.
-pub(super) fn names<'de, const MOST: usize, D: Deserializer<'de>, T: Deserialize<'de>>(
-    reader: D,
-) -> Result<BTreeMap<String, T>, D::Error> {
-    struct Names<T>(BTreeMap<String, T>, usize);
-
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for Names<T> {
-        type Value = BTreeMap<String, T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a map")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-            let Names(mut kept, most) = self;
-            while let Some((name, value)) = members.next_entry()? {
-                if kept.len() <= most {
-                    kept.insert(name, value);
-                }
-            }
-            Ok(kept)
-        }
-    }
-
-    reader.deserialize_map(Names(BTreeMap::new(), MOST))
-}
-
 pub(super) fn check_label(field: &str, label: &str) -> Result<(), Rejection> {
     match label.len() {
         0 => Err(Fault::OutOfRange.because(format!("`{field}` must not be empty"))),
@@ -68,16 +37,9 @@ pub(super) fn check_range<T: PartialOrd + Debug>(
     value: impl Into<Option<T>>,
     range: RangeInclusive<T>,
 ) -> Result<(), Rejection> {
-    match value.into() {
-        Some(value) if !range.contains(&value) => Err(out_of_range(field, value, range)),
-        _ => Ok(()),
-    }
-}
-
-#[cold]
-fn out_of_range<T: Debug>(field: impl Display, value: T, range: RangeInclusive<T>) -> Rejection {
+    let Some(value) = value.into().filter(|value| !range.contains(value)) else { return Ok(()) };
     let (low, high) = range.into_inner();
-    Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}"))
+    Err(Fault::OutOfRange.because(format!("`{field}` is {value:?}, and must be from {low:?} to {high:?}")))
 }
 
 /// The value of a `--peak-tflops` flag.

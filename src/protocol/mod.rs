@@ -2,25 +2,31 @@
 
 mod hello;
 pub mod limits;
+mod measured;
 mod rejection;
 mod report;
 #[cfg(test)]
 mod tests;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use strum::VariantNames;
 
 pub use hello::{Device, FlopsSource, Hello, Parallel, TokenScope, Workload};
+pub use measured::{Measure, Measured};
 pub use rejection::{Fault, Rejection};
 pub use report::{Counts, HiddenPauses, Report};
 
-use crate::json::{self, Json};
+use crate::json;
 
 pub const VERSION: u64 = 1;
-/// The quick way takes no care of memory: its errors quote a value whole.
-const QUICK_BYTES: usize = 64 << 10;
+/// The `type` of each message, as a client that asks for the daemon's capabilities is told.
+pub const ACCEPTED_TYPES: &[&str] = Message::VARIANTS;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, VariantNames)]
 #[serde(tag = "type", rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Message {
     Hello(Box<Hello>),
     Step(Report),
@@ -29,21 +35,13 @@ pub enum Message {
 
 /// Reads one line, without its newline, and checks all that can be checked without knowing earlier lines.
 pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
-    let brackets = memchr::memchr2_iter(b'{', b'[', line).count();
-    if brackets > limits::NESTING && json::nests_deeper_than(line, limits::NESTING) {
+    if json::nests_deeper_than(line, limits::NESTING) {
         return Err(Fault::Limit.because(format!("a line may have at most {} levels of nesting", limits::NESTING)));
     }
-    if brackets > limits::CONTAINERS && json::containers(line) > limits::CONTAINERS {
+    if json::containers(line) > limits::CONTAINERS {
         return Err(Fault::Limit.because(format!("a line may have at most {} objects and arrays", limits::CONTAINERS)));
     }
-    // Nearly every line is a well-formed report, which needs one pass and no record of where an error would be.
-    let is_step = line.starts_with(br#"{"type":"step","#) || line.starts_with(br#"{"type": "step","#);
-    let quick =
-        (is_step && line.len() <= QUICK_BYTES).then(|| serde_json::from_str(str::from_utf8(line).ok()?).ok()).flatten();
-    let message = match quick {
-        Some(report) => Message::Step(report),
-        None => parse_any(line)?,
-    };
+    let message = read(object(line)?)?;
     match &message {
         Message::Hello(hello) => hello.check()?,
         Message::Step(report) => report.check()?,
@@ -52,25 +50,45 @@ pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
     Ok(message)
 }
 
-fn parse_any(line: &[u8]) -> Result<Message, Rejection> {
-    let json = Json::parse(json::quote_non_finite(line).into_owned())
-        .map_err(|error| Fault::Malformed.because(format!("not valid JSON: {error}")))?;
-    let fields = json.as_object().ok_or_else(|| Fault::Malformed.because("a line must be a JSON object"))?;
-    let kind = fields.get("type");
-    let message = match kind.and_then(Json::as_str) {
-        Some("hello") => match fields.get("v").filter(|v| !v.is_null() && v.as_u64() != Some(VERSION)) {
-            Some(v) => {
-                let message = format!("`v` is {v}, and this daemon speaks protocol version {VERSION}");
-                return Err(Fault::Version.because(message));
-            }
-            None => json.to().map(Message::Hello),
-        },
-        Some("step") => json.to().map(Message::Step),
-        Some("bye") => Ok(Message::Bye),
-        _ => {
-            let kind = kind.map_or("null".into(), Json::to_string);
-            return Err(Fault::Malformed.because(format!("`type` must be hello, step or bye, not {kind}")));
+fn object(line: &[u8]) -> Result<Map<String, Value>, Rejection> {
+    let invalid = |problem: String| Fault::Malformed.because(format!("not valid JSON: {problem}"));
+    let line = json::quote_non_finite(line);
+    let mut reader = serde_json::Deserializer::from_slice(&line);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(json::explain(&error)))?;
+    reader.end().map_err(|error| invalid(error.to_string()))?;
+    let Value::Object(mut fields) = value else { return Err(Fault::Malformed.because("a line must be a JSON object")) };
+    drop_nulls(&mut fields, false);
+    Ok(fields)
+}
+
+/// Python's `None` counts as left out. Within `model` and `lora`, which are the user's own, a null keeps its meaning.
+fn drop_nulls(fields: &mut Map<String, Value>, names_parts: bool) {
+    fields.retain(|_, value| !value.is_null());
+    for (key, value) in fields {
+        if let Value::Object(inner) = value
+            && (names_parts || !["model", "lora"].contains(&key.as_str()))
+        {
+            drop_nulls(inner, !names_parts && key == "parts");
         }
-    };
-    message.map_err(|error| Fault::Malformed.because(error.to_string()))
+    }
+}
+
+fn read(mut fields: Map<String, Value>) -> Result<Message, Rejection> {
+    let kind = fields.remove("type").unwrap_or_default();
+    match kind.as_str() {
+        Some("hello") => match fields.get("v") {
+            Some(v) if *v != VERSION => {
+                Err(Fault::Version.because(format!("`v` is {v}, and this daemon speaks protocol version {VERSION}")))
+            }
+            _ => typed(fields).map(Message::Hello),
+        },
+        Some("step") => typed(fields).map(Message::Step),
+        Some("bye") => Ok(Message::Bye),
+        _ => Err(Fault::Malformed.because(format!("`type` must be hello, step or bye, not {kind}"))),
+    }
+}
+
+fn typed<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T, Rejection> {
+    let typed = serde_path_to_error::deserialize(Value::Object(fields));
+    typed.map_err(|error| Fault::Malformed.because(json::explain(&error)))
 }

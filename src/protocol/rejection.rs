@@ -1,6 +1,7 @@
 //! Why a line or a connection was refused.
 
 use serde::Serialize;
+use strum::{EnumIter, IntoStaticStr};
 
 use crate::text::shortened;
 
@@ -8,8 +9,9 @@ use crate::text::shortened;
 const MESSAGE_BYTES: usize = 512;
 
 /// The kind of a rejection: the `reason` of its reply and of `mfud_rejected_messages_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr, EnumIter)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
 pub enum Fault {
     Malformed,
     TooLong,
@@ -23,34 +25,8 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 8] = [
-        Fault::Malformed,
-        Fault::TooLong,
-        Fault::OutOfRange,
-        Fault::OutOfOrder,
-        Fault::Backwards,
-        Fault::Limit,
-        Fault::Version,
-        Fault::TakenOver,
-    ];
-
     pub fn because(self, message: impl AsRef<str>) -> Rejection {
         Rejection { reason: self, message: shortened(message.as_ref(), MESSAGE_BYTES) }
-    }
-}
-
-impl From<Fault> for &'static str {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Malformed => "malformed",
-            Fault::TooLong => "too_long",
-            Fault::OutOfRange => "out_of_range",
-            Fault::OutOfOrder => "out_of_order",
-            Fault::Backwards => "backwards",
-            Fault::Limit => "limit",
-            Fault::Version => "version",
-            Fault::TakenOver => "taken_over",
-        }
     }
 }
 

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::limits::{self, check_label, check_range};
-use super::{Fault, Rejection};
+use super::{Fault, Measured, Rejection};
 
 /// Phases of the daemon's own, which no pause may be named after.
 const RESERVED_PHASES: [&str; 3] = ["train", "warmup", "restart"];
 
+/// A rank's totals: as it sends them, and as the ledger and the journal keep the latest.
+///
 /// Every number but `step` and `t` is a total since the attempt began; one that is left out has not changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -24,16 +26,12 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde(deserialize_with = "limits::names::<{ limits::PARTS }, _, _>")]
     pub parts: BTreeMap<String, Counts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flops: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub data_wait: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub forward: Option<f64>,
+    #[serde(flatten)]
+    pub measured: Measured,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde(deserialize_with = "limits::names::<{ limits::PAUSE_NAMES }, _, _>")]
     pub paused: BTreeMap<String, f64>,
     /// The pause that begins now.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,7 +65,7 @@ pub struct Counts {
 
 impl Counts {
     /// These totals after a later report, in which one that is left out has not changed.
-    pub fn updated(self, later: Counts) -> Counts {
+    fn updated(self, later: Counts) -> Counts {
         Counts {
             tokens: later.tokens.or(self.tokens),
             slots: later.slots.or(self.slots),
@@ -93,11 +91,35 @@ impl Report {
         Counts { tokens, slots, length_squares, decoder_tokens }
     }
 
+    /// Brings these totals up to a `later` report.
+    pub fn advance_to(&mut self, later: &Report) {
+        (self.step, self.t, self.flops) = (later.step, later.t, later.flops.or(self.flops));
+        let Counts { tokens, slots, length_squares, decoder_tokens } = self.counts().updated(later.counts());
+        (self.tokens, self.slots) = (tokens, slots);
+        (self.length_squares, self.decoder_tokens) = (length_squares, decoder_tokens);
+        for (name, &counts) in &later.parts {
+            let part = self.parts.entry(name.clone()).or_default();
+            *part = part.updated(counts);
+        }
+        later.measured.iter().for_each(|(measure, total)| self.measured[measure] = Some(total));
+        self.paused.extend(later.paused.clone());
+        self.pause.clone_from(&later.pause);
+        self.hidden_pauses = self.hidden_pauses.max(later.hidden_pauses);
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        self.tokens > Some(0.0) || self.parts.values().any(|part| part.tokens > Some(0.0))
+    }
+
+    pub fn has_flops(&self) -> bool {
+        self.flops > Some(0.0)
+    }
+
     /// Checks the ranges and names. A report that did not come through [`super::parse`] must pass this too.
     pub fn check(&self) -> Result<(), Rejection> {
         check_range("step", self.step, 0..=limits::STEP)?;
-        let others =
-            [("t", Some(self.t)), ("flops", self.flops), ("data_wait", self.data_wait), ("forward", self.forward)];
+        let measured = self.measured.iter().map(|(measure, total)| (measure.into(), Some(total)));
+        let others = [("t", Some(self.t)), ("flops", self.flops)].into_iter().chain(measured);
         for (field, total) in self.counts().named().into_iter().chain(others) {
             check_range(field, total, 0.0..=limits::TOTAL)?;
         }

@@ -43,6 +43,8 @@ fn a_bad_line_is_refused_by_the_name_of_its_field() {
         (step(r#""step":1,"t":1e999"#), Fault::Malformed, "`t`"),
         (step(r#""step":1,"t":1,"tokens":NaN"#), Fault::Malformed, "`tokens`"),
         (step(r#""step":1,"t":1,"tokens":-1"#), Fault::OutOfRange, "`tokens`"),
+        (step(r#""step":1,"t":1,"forward":"1""#), Fault::Malformed, "`forward`"),
+        (step(r#""step":1,"t":1,"data_wait":-1"#), Fault::OutOfRange, "`data_wait`"),
         (step(r#""step":1,"t":1,"flops":1e300"#), Fault::OutOfRange, "`flops`"),
         (step(r#""step":1,"t":1,"paused":{"train":1}"#), Fault::OutOfRange, "`paused`"),
         (step(r#""step":1,"t":1,"pause":"restart""#), Fault::OutOfRange, "`pause`"),
@@ -74,7 +76,7 @@ fn field_order_nulls_and_unknown_fields_do_not_matter() {
 #[test]
 fn a_config_keeps_its_nulls_and_may_hold_infinity() {
     let model = hello(r#""model":{"sliding_window":null,"limit":[0.0,Infinity]}"#).model.unwrap();
-    assert_eq!(model.as_str(), r#"{"sliding_window":null,"limit":[0.0,"Infinity"]}"#);
+    assert_eq!(model.as_str(), r#"{"limit":[0.0,"Infinity"],"sliding_window":null}"#);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::job::Job;
 use super::run::Run;
 use super::windows::WindowSums;
 use crate::journal::{Origin, ReplayObserver};
-use crate::json::{Json, Text};
+use crate::json::Text;
 use crate::ledger::{Event, Ledger, Regression, RunView};
 use crate::protocol::Hello;
 use crate::text::shortened;
@@ -147,10 +147,10 @@ impl ReplayObserver for Collector {
 
 /// A preset's name under `prefix`, or each number, flag and word of a config under `prefix.key`.
 fn plain_values(prefix: &str, config: &Option<Text>) -> Vec<(String, Value)> {
-    let Some(config) = config.as_ref().map(Json::from) else { return Vec::new() };
-    let plain = |value: &Json| match value.as_scalar()? {
+    let Some(config) = config.as_ref().map(Text::to_value) else { return Vec::new() };
+    let plain = |value: &Value| match value {
         Value::String(text) => Some(shortened(text, CONFIG_TEXT_BYTES).into()),
-        Value::Null => None,
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
         other => Some(other.clone()),
     };
     let Some(fields) = config.as_object() else {
@@ -158,6 +158,6 @@ fn plain_values(prefix: &str, config: &Option<Text>) -> Vec<(String, Value)> {
     };
     let fields = fields.iter().filter(|(key, _)| !key.starts_with('_') && *key != "model_type");
     let named = fields
-        .filter_map(|(key, value)| Some((format!("{prefix}.{}", shortened(key, CONFIG_TEXT_BYTES)), plain(&value)?)));
+        .filter_map(|(key, value)| Some((format!("{prefix}.{}", shortened(key, CONFIG_TEXT_BYTES)), plain(value)?)));
     named.take(CONFIG_KEYS_KEPT).collect()
 }

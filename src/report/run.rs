@@ -15,6 +15,7 @@ use crate::ledger::{
     Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView,
     Tally, Unavailable,
 };
+use crate::protocol::Measured;
 use crate::text::units::duration;
 use crate::text::{grouped, percent};
 
@@ -96,8 +97,8 @@ pub struct Rank {
     pub stage: u32,
     pub tokens: f64,
     pub mfu: Option<f64>,
-    pub data_wait_seconds: Option<f64>,
-    pub forward_seconds: Option<f64>,
+    #[serde(flatten, serialize_with = "Measured::by_public_keys")]
+    pub measured: Measured,
 }
 
 /// One rank's views, the earliest first, each with its part.
@@ -225,15 +226,15 @@ impl Rank {
     fn of(views: &RankViews) -> Option<Rank> {
         let (last, part) = views.last()?;
         let each = || views.iter().map(|(rank, _)| *rank);
-        let sum = |seconds: fn(&RankView) -> Option<f64>| each().filter_map(seconds).reduce(|a, b| a + b);
+        let mut measured = Measured::default();
+        each().for_each(|rank| measured.add(&rank.measured));
         Some(Rank {
             rank: last.rank,
             host: part.origin.as_ref().map(|origin| origin.host.clone()),
             stage: last.stage,
             tokens: each().map(|rank| rank.tokens).sum(),
             mfu: Fraction::sum(each().map(|rank| Fraction { top: rank.model_flops, bottom: rank.peak_flops })).value(),
-            data_wait_seconds: sum(|rank| rank.data_wait_seconds),
-            forward_seconds: sum(|rank| rank.forward_seconds),
+            measured,
         })
     }
 }

@@ -227,28 +227,24 @@ def gaps(daemon, **hello):
     return " ".join(gap["detail"] for gap in run["mfu_unavailable"])
 
 
-def test_ranks_share_the_room_for_distinct_attention_masks(capped):
-    # With its projections, a model has 4,001 terms: its own 256, and 15 lots of the 1,024.
-    blocks = [{"type": "attention", "heads": 1, "mask": "window", "span": 1 + n} for n in range(4000)]
-    masks = {"hidden_size": 8, "blocks": blocks}
-    fields = {"flops_per_token": None, "seq_len": 8, "run": "many", "world_size": 67}
-    ranks = [capped.rank(rank=number, model=masks, **fields) for number in range(67)]
-    assert all(until_read(rank) == [] for rank in ranks)
-    assert gaps(capped, run="last", model=masks) == ""
-    assert "attention masks" in gaps(capped, run="late", model=masks)
-    assert gaps(capped, run="usual", model=hellos.CONFIG) == ""
-    assert until_read(capped.rank(rank=0, model=hellos.CONFIG, **fields)) == []  # which frees the lots of rank 0
-    assert gaps(capped, run="later", model=masks) == ""
-    assert capped.grown() < 40
+def test_a_hello_with_too_many_distinct_attention_masks_has_no_mfu(capped):
+    def model(masks):
+        blocks = [{"type": "attention", "heads": 1, "mask": "window", "span": 1 + n} for n in range(masks)]
+        return {"hidden_size": 8, "blocks": blocks}
+
+    assert gaps(capped, run="some", model=model(200)) == ""
+    assert "attention masks" in gaps(capped, run="many", model=model(300))
+    assert "attention masks" in gaps(capped, run="parts", model=model(200), parts={"a": {"model": model(200)}})
 
 
-def test_the_lora_patterns_of_one_hello_share_a_bound_on_their_work(capped):
-    # Some 600 states, at the 35 bytes of 7 names a layer: 160 layers take a third of the 2**26 steps.
-    slow = {"r": 8, "target_modules": "(?:.?){200}x|.*q_proj"}
-    model = {**hellos.CONFIG, "num_hidden_layers": 160}
-    assert gaps(capped, run="one", model=model, lora=slow) == ""
-    parts = {name: {"model": model, "lora": slow} for name in "abc"}
-    assert "`lora.target_modules` takes too long" in gaps(capped, run="more", model=model, lora=slow, parts=parts)
+def test_a_lora_pattern_may_look_around_but_not_backtrack_for_ever(capped):
+    def cost(run, targets):
+        reason = gaps(capped, run=run, model=hellos.CONFIG, lora={"r": 8, "target_modules": targets})
+        return reason or capped.runs()[run]["ranks"][0]["model_flops"]
+
+    assert cost("a", "^(?!.*visual).*q_proj") == cost("b", ["q_proj"]) > 0
+    assert cost("c", "^(?!.*mlp).*_proj") == cost("d", ["q_proj", "k_proj", "v_proj", "o_proj"])
+    assert "`lora.target_modules` takes too long" in cost("e", r"((?=.).+)+\d{9}")
 
 
 def test_a_part_without_a_model_is_not_told_to_use_the_daemons(capped):

@@ -64,7 +64,7 @@ ACCEPTED = {
         lambda: in_parts(
             written([{"type": "attention", "heads": 1, "mask": "window", "span": 10_000_000 + n} for n in range(4060)])
         ),
-        None,
+        "attention masks",
     ),
 }
 # The fields of a line, and a word of its refusal.

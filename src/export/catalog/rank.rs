@@ -3,6 +3,7 @@
 use super::{Metric, Read, label, ranks};
 use crate::hub::Status;
 use crate::ledger::{RankState, RankView};
+use crate::protocol::Measure;
 
 const STATES: [RankState; 5] =
     [RankState::Training, RankState::Paused, RankState::Stalled, RankState::Lost, RankState::Finished];
@@ -50,12 +51,17 @@ pub const METRICS: &[Metric] = &[
     Metric {
         name: "mfud_data_wait_seconds_total",
         help: "Seconds that the host waited for batches.",
-        read: Read::Rank(|rank| rank.data_wait_seconds),
+        read: Read::Rank(|rank| rank.measured[Measure::DataWait]),
     },
     Metric {
         name: "mfud_forward_seconds_total",
         help: "Seconds in the rank's forward passes, by the device's clock.",
-        read: Read::Rank(|rank| rank.forward_seconds),
+        read: Read::Rank(|rank| rank.measured[Measure::Forward]),
+    },
+    Metric {
+        name: "mfud_client_dropped_messages_total",
+        help: "Messages other than reports that the rank's client gave up sending. Absent while there are none.",
+        read: Read::Rank(|rank| rank.measured[Measure::DroppedMessages]),
     },
     Metric {
         name: "mfud_steps_total",

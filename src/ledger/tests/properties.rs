@@ -53,7 +53,10 @@ fn attempt(random: &mut Rng) -> Attempt {
 }
 
 fn counters(rank: &RankView) -> Vec<f64> {
-    let (wait, forward) = (rank.data_wait_seconds.unwrap_or(0.0), rank.forward_seconds.unwrap_or(0.0));
+    let (wait, forward) = (
+        rank.measured[crate::protocol::Measure::DataWait].unwrap_or(0.0),
+        rank.measured[crate::protocol::Measure::Forward].unwrap_or(0.0),
+    );
     let counts =
         [rank.model_flops, rank.peak_flops, rank.tokens, rank.steps as f64, rank.redone_steps as f64, wait, forward];
     counts.into_iter().chain(rank.seconds.iter().map(|(_, seconds)| seconds)).collect()

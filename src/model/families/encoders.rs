@@ -9,12 +9,12 @@ use super::heads::Width::{self, Fixed, Hidden, Labels};
 use super::heads::{ANSWER, BARE, Head, MASKED, NO_HEAD, SEQUENCE, SPANS, Step, TAGGER, TOKEN};
 use super::heads::{head, step, to_vocabulary, transform};
 use super::masks;
-use crate::json::Json;
 use crate::model::blocks::{AttentionNames, MlpNames};
 use crate::model::config::Config;
 use crate::model::error::Result;
 use crate::model::graph::{Block, Category, Matrix, Wire};
 use crate::model::rate::{Rate, Side};
+use serde_json::Value;
 
 const POOLER: Head = head(BARE, &[step("pooler.dense", Hidden, Hidden).pooled()]);
 const BERT_POOLER: Step = step("bert.pooler.dense", Hidden, Hidden).pooled();
@@ -199,7 +199,9 @@ pub fn image_tokens(config: &Config) -> Result<u64> {
 
 /// One number for a square, or height and width.
 fn sides(config: &Config, key: &'static str) -> Result<[u64; 2]> {
-    let Some(sides) = config.get(key).and_then(Json::as_list) else { return Ok([config.within(key, 1, 1 << 16)?; 2]) };
+    let Some(sides) = config.get(key).and_then(Value::as_array) else {
+        return Ok([config.within(key, 1, 1 << 16)?; 2]);
+    };
     let sides = sides.iter().map(|side| side.as_u64().filter(|side| (1..=1 << 16).contains(side)));
     let sides = sides.collect::<Option<Vec<_>>>().and_then(|sides| sides.try_into().ok());
     sides.ok_or_else(|| config.invalid(key, "a number of pixels, or two"))

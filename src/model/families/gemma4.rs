@@ -3,12 +3,12 @@
 use super::dense::GEMMA3;
 use super::family::{Family, Reading, families};
 use super::{layers, masks};
-use crate::json::Json;
 use crate::model::blocks::{Attention, AttentionNames, ExpertNames, Keys, Mlp, MlpNames, Qkv};
 use crate::model::config::{Config, KeyAliases};
 use crate::model::error::Result;
 use crate::model::graph::{Block, Matrix, Role, Wire};
 use crate::model::rate::{Mask, Side};
+use serde_json::Value;
 
 families! {
     GEMMA4 = "gemma4_text" like GEMMA3 {
@@ -88,7 +88,7 @@ fn attention(reading: &Reading, layer: u64, shares_keys: bool) -> Result<Block> 
 }
 
 /// `per_layer_config` maps zero-padded layer numbers to the keys that differ there.
-fn apply_overrides(reading: &Reading, listed: &Json, layer: u64, attention: &mut Attention) -> Result<()> {
+fn apply_overrides(reading: &Reading, listed: &Value, layer: u64, attention: &mut Attention) -> Result<()> {
     let unsupported = || reading.unsupported("per_layer_config");
     let listed = listed.as_object().ok_or_else(unsupported)?;
     let Some(own) = (1..=4).find_map(|digits| listed.get(&format!("{layer:0digits$}"))) else { return Ok(()) };

@@ -1,9 +1,9 @@
 //! Which layers see how far.
 
 use super::family::Reading;
-use crate::json::Json;
 use crate::model::error::Result;
 use crate::model::rate::Mask;
+use serde_json::Value;
 
 pub fn causal(_: &Reading, _: u64) -> Result<Mask> {
     Ok(Mask::Causal)
@@ -105,11 +105,11 @@ pub fn gpt_neo(reading: &Reading, layer: u64) -> Result<Mask> {
 }
 
 /// The `n` of `[[["global", "local"], n]]`.
-fn alternations(types: &Json) -> Option<u64> {
-    let [only] = types.as_list()? else { return None };
-    let [kinds, times] = only.as_list()? else { return None };
+fn alternations(types: &Value) -> Option<u64> {
+    let [only] = types.as_array()?.as_slice() else { return None };
+    let [kinds, times] = only.as_array()?.as_slice() else { return None };
     times.as_u64().filter(|_| {
-        kinds.as_list().is_some_and(|kinds| kinds.iter().map(Json::as_str).eq(["global", "local"].map(Some)))
+        kinds.as_array().is_some_and(|kinds| kinds.iter().map(Value::as_str).eq(["global", "local"].map(Some)))
     })
 }
 

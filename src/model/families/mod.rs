@@ -16,9 +16,9 @@ use super::config::{Config, KeyAliases};
 use super::error::{ModelError, Result, shown};
 use super::rate::Side;
 use super::{Layout, Outline};
-use crate::json::{Json, Object};
 use crate::text::closest;
 use family::{Family, Reading};
+use serde_json::{Map, Value};
 
 /// A multimodal model, of which the text model is counted.
 struct Wrapper {
@@ -88,8 +88,8 @@ pub fn aliases(model_type: &str, text_type: Option<&str>) -> Result<KeyAliases> 
     Ok(resolve(model_type, text_type)?.0.aliases())
 }
 
-pub fn translate(model_type: &str, values: &Object) -> Result<Layout> {
-    let text = values.get("text_config").and_then(Json::as_object);
+pub fn translate(model_type: &str, values: &Map<String, Value>) -> Result<Layout> {
+    let text = values.get("text_config").and_then(Value::as_object);
     let (family, wrapper) = resolve(model_type, text.and_then(|text| text.get("model_type")?.as_str()))?;
     let outer = Config::new(values, KeyAliases::PLAIN, "");
     let config = match text {

@@ -1,15 +1,66 @@
-//! JSON as ranks send it: with Python's bare `NaN` and `Infinity`, and megabytes long where only a few keys matter.
-
-#[cfg(test)]
-mod tests;
-mod text;
-mod tree;
-mod typed;
+//! What serde_json lacks for JSON as ranks send it: Python's bare `NaN` and `Infinity`, and limits to check beforehand.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-pub use text::Text;
-pub use tree::{Json, MAX_ENTRIES, Object};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+/// A value that is kept as its text, which can be fifty times smaller than a `Value`. Copies share the text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Text(Arc<RawValue>);
+
+impl Text {
+    pub fn as_str(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.as_str().starts_with('{')
+    }
+
+    pub fn is_string(&self) -> bool {
+        self.as_str().starts_with('"')
+    }
+
+    pub fn to_value(&self) -> Value {
+        serde_json::from_str(self.as_str()).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Text) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl From<&Value> for Text {
+    fn from(value: &Value) -> Text {
+        Text(to_raw_value(value).expect("a value has only text keys").into())
+    }
+}
+
+impl From<Value> for Text {
+    fn from(value: Value) -> Text {
+        Text::from(&value)
+    }
+}
+
+/// A JSON string.
+impl From<&str> for Text {
+    fn from(string: &str) -> Text {
+        Value::from(string).into()
+    }
+}
+
+/// An error's message, after the path of the value at fault if there is one.
+pub fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    match error.path().to_string().as_str() {
+        "." | "?" => error.inner().to_string(),
+        path => format!("`{path}`: {}", error.inner()),
+    }
+}
 
 /// Replaces each bare `NaN`, `Infinity` and `-Infinity` by `null`. Text inside strings is left alone.
 pub fn without_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
@@ -71,37 +122,20 @@ fn outside_strings(text: &[u8]) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-/// The strings, other scalars and punctuation marks of valid JSON, with their offsets.
-fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let (bytes, mut end) = (text.as_bytes(), 0);
-    std::iter::from_fn(move || {
-        while bytes.get(end)?.is_ascii_whitespace() {
-            end += 1;
-        }
-        let start = end;
-        end += 1;
-        match bytes[start] {
-            b'[' | b']' | b'{' | b'}' | b',' | b':' => {}
-            b'"' => {
-                while end < bytes.len() && bytes[end] != b'"' {
-                    end += 1 + usize::from(bytes[end] == b'\\');
-                }
-                end += 1;
-            }
-            _ => {
-                while end < bytes.len() && !matches!(bytes[end], b',' | b']' | b'}' | ..=b' ') {
-                    end += 1;
-                }
-            }
-        }
-        Some((start, text.get(start..end)?))
-    })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// What a string token says.
-fn unquoted(token: &str) -> Cow<'_, str> {
-    match token.contains('\\') {
-        true => Cow::Owned(serde_json::from_str(token).unwrap_or_default()),
-        false => Cow::Borrowed(token.trim_matches('"')),
+    #[test]
+    fn non_finite_words_become_null_outside_strings_only() {
+        let text = br#"{"a":[NaN,-Infinity,Infinity],"NaN":"say \"Infinity\" \\","b":NaN}"#;
+        let expected = br#"{"a":[null,null,null],"NaN":"say \"Infinity\" \\","b":null}"#;
+        assert_eq!(&*without_non_finite(text), expected);
+    }
+
+    #[test]
+    fn brackets_in_strings_are_not_nesting() {
+        assert!(!nests_deeper_than(br#"{"a":["[[[["],"b":[]}"#, 2));
+        assert!(nests_deeper_than(br#"{"a":[[]]}"#, 2));
     }
 }
