@@ -132,8 +132,7 @@ struct Scraper {
 impl Scraper {
     fn scrape(&mut self, status: &Status) {
         assert_finite(status);
-        let text = prometheus::render(status).expect("a status can be rendered");
-        let text = String::from_utf8(text).expect("a scrape is UTF-8");
+        let text = prometheus::render(status);
         let mut seen = HashMap::new();
         for line in text.split_terminator('\n').filter(|line| !line.starts_with('#')) {
             let (series, value) = line.rsplit_once(' ').expect("a sample has a value");

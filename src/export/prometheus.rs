@@ -9,7 +9,7 @@ use crate::hub::Status;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The text is written anew from each status, so a series that has ended is simply absent.
-pub fn render(status: &Status) -> Result<Vec<u8>, std::convert::Infallible> {
+pub fn render(status: &Status) -> String {
     let mut text = String::new();
     for metric in catalog::metrics() {
         let kind = if metric.kind() == Kind::Counter { "counter" } else { "gauge" };
@@ -23,7 +23,7 @@ pub fn render(status: &Status) -> Result<Vec<u8>, std::convert::Infallible> {
             text.extend([metric.name, open, &labels, close, " ", &number.to_string(), "\n"]);
         });
     }
-    Ok(text.into_bytes())
+    text
 }
 
 fn escaped(text: &str) -> String {

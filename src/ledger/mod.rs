@@ -36,7 +36,7 @@ pub use regression::{Cause, Detector, Regression};
 use run::{Events, Run};
 pub use statistics::{mean, median};
 pub use tally::{Fraction, Phases, Tally, ratio};
-pub use unavailable::{NoGoodput, Reason, Unavailable};
+pub use unavailable::{Assumptions, NoGoodput, Reason, Unavailable};
 use view::Occupancy;
 pub use view::{RankView, RunInfo, RunView};
 pub use window::Window;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::interval::{Fed, Interval};
 use super::pricer::{Count, Counted, Pricer};
-use super::unavailable::{Assumptions, Reason, Unavailable};
+use super::unavailable::{Assumption, Assumptions, Reason, Unavailable};
 use crate::model::{Cost, Load, Recompute};
 use crate::protocol::{FlopsSource, Hello, Workload};
 
@@ -157,7 +157,9 @@ impl Pricing {
 
     /// This rank's own FLOPs in `interval`. Notes in `assumed` the defaults that it had to use.
     pub fn flops(&self, interval: &Interval, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
-        assumed.no_padding = interval.batch.tokens > 0.0 && interval.batch.slots.is_none();
+        if interval.batch.tokens > 0.0 && interval.batch.slots.is_none() {
+            assumed.insert(Assumption::NoPadding);
+        }
         if let Some(flops) = interval.flops {
             return Ok(Flops::declared(flops, &interval.batch, self.recompute));
         }
@@ -231,7 +233,7 @@ impl Price {
             (Some(squares), _, _) => squares,
             (None, Some(length), _) => tokens * length,
             (None, None, Some(length)) => {
-                assumed.fixed_length = true;
+                assumed.insert(Assumption::FixedLength);
                 tokens * length
             }
             (None, None, None) => {
@@ -242,7 +244,7 @@ impl Price {
             return Ok(Load { tokens, length_squares, ..Load::default() });
         }
         // Reports carry no squared lengths for a decoder, so its sequences always count as equally long.
-        assumed.fixed_length = true;
+        assumed.insert(Assumption::FixedLength);
         let sequences = tokens * tokens / length_squares;
         let (decoder_tokens, decoder_length) = match (batch.decoder_tokens, self.decoder_seq_len) {
             (Some(count), length) => (count, length.unwrap_or(count / sequences)),

@@ -1,5 +1,7 @@
 //! Why a figure is absent, and where a default stands in for a measurement.
 
+use std::collections::BTreeSet;
+
 use serde::{Serialize, Serializer};
 use strum::IntoStaticStr;
 
@@ -60,18 +62,33 @@ impl Serialize for NoGoodput {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Assumptions {
-    /// `slots` was taken to be `tokens`.
-    pub no_padding: bool,
+pub type Assumptions = BTreeSet<Assumption>;
+
+/// A default that stands in for a measurement. In snake case it is its name in metrics and JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "snake_case")]
+pub enum Assumption {
     /// Every document was taken to be `seq_len` long.
-    pub fixed_length: bool,
+    FixedLength,
+    /// `slots` was taken to be `tokens`.
+    NoPadding,
 }
 
-impl Assumptions {
-    pub fn names(self) -> impl Iterator<Item = &'static str> {
-        [("no_padding", self.no_padding), ("fixed_length", self.fixed_length)]
-            .into_iter()
-            .filter_map(|(name, holds)| holds.then_some(name))
+impl Assumption {
+    /// What is assumed, as a clause for a list.
+    pub fn clause(self) -> &'static str {
+        match self {
+            Self::FixedLength => "every document is as long as the sequence",
+            Self::NoPadding => "batches hold no padding",
+        }
+    }
+
+    /// A sentence that also says what follows if it is untrue.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::FixedLength => "Every document fills its sequence; if they are shorter or packed, MFU is too high.",
+            Self::NoPadding => "Batches hold no padding; if they do, MFU is too high.",
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What the ledger shows of a run at one moment. As JSON, these are the runs of `/api/v1/runs`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -14,7 +14,7 @@ use super::rank::{Link, Rank, RankState};
 use super::regression::{Cause, Regression};
 use super::run::Run;
 use super::tally::{Phases, Tally};
-use super::unavailable::{Reason, Unavailable};
+use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::Window;
 use crate::model::{Mode, Recompute};
 use crate::protocol::{Measured, Parallel, TokenScope};
@@ -32,7 +32,7 @@ pub struct RunView {
     pub mfu: Option<f64>,
     pub mfu_unavailable: Vec<Unavailable>,
     pub mfu_baseline: Option<f64>,
-    pub assumptions: BTreeSet<&'static str>,
+    pub assumptions: Assumptions,
     /// The last window. It is withdrawn while a rank is stalled.
     pub window: Option<Arc<Window>>,
     pub total: Total,
@@ -160,7 +160,7 @@ impl RunView {
             mfu,
             mfu_unavailable,
             mfu_baseline: run.detector.baseline(node.settings.expect_mfu),
-            assumptions: run.current_ranks().flat_map(|rank| rank.attempt.assumed.names()).collect(),
+            assumptions: run.current_ranks().flat_map(|rank| &rank.attempt.assumed).copied().collect(),
             window,
             total: Total {
                 tokens: ranks.iter().map(|rank| rank.tokens).sum(),

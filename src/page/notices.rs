@@ -1,9 +1,7 @@
 //! The sentences around a run's figures: its regressions, and what qualifies it.
 
-use std::collections::BTreeSet;
-
 use super::overview::{Incident, Notice, Tone};
-use crate::ledger::{Reason, Regression, Unavailable};
+use crate::ledger::{Assumptions, Reason, Regression, Unavailable};
 use crate::text::grouped;
 
 pub fn no_mfu(reasons: &[Unavailable]) -> Notice {
@@ -24,12 +22,8 @@ pub fn implausible() -> Notice {
     Notice::new(Tone::Bad, "Implausible", text)
 }
 
-pub fn assumed(assumptions: &BTreeSet<&str>) -> Option<Notice> {
-    let explained = assumptions.iter().map(|assumption| match *assumption {
-        "no_padding" => "Batches hold no padding; if they do, MFU is too high.",
-        "fixed_length" => "Every document fills its sequence; if they are shorter or packed, MFU is too high.",
-        other => other,
-    });
+pub fn assumed(assumptions: &Assumptions) -> Option<Notice> {
+    let explained = assumptions.iter().map(|assumption| assumption.explanation());
     (!assumptions.is_empty()).then(|| Notice::new(Tone::Note, "Assumed", explained.collect::<Vec<_>>().join(" ")))
 }
 

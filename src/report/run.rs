@@ -1,6 +1,6 @@
 //! A whole run, summed over its nodes and daemons. As JSON, these are the runs of `mfud report`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use super::job::Job;
 use super::part::{Part, PartHistory};
 use super::windows::{self, WindowSums};
 use crate::ledger::{
-    Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo, RunView,
-    Tally, Unavailable,
+    Assumptions, Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo,
+    RunView, Tally, Unavailable,
 };
 use crate::protocol::Measured;
 use crate::text::units::duration;
@@ -42,7 +42,7 @@ pub struct Run {
     #[serde(flatten)]
     pub hardware: HardwareFigures,
     pub mfu_unavailable: Vec<Unavailable>,
-    pub assumptions: BTreeSet<&'static str>,
+    pub assumptions: Assumptions,
     /// The mean over ranks.
     pub seconds: Phases,
     pub cold_start: ColdStart,

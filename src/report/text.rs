@@ -142,12 +142,7 @@ fn regressions(run: &Run) -> Vec<String> {
 
 /// What qualifies the figures.
 pub fn notes(run: &Run) -> Vec<String> {
-    let assumed = run.assumptions.iter().map(|assumption| match *assumption {
-        "no_padding" => "batches hold no padding",
-        "fixed_length" => "every document is as long as the sequence",
-        other => other,
-    });
-    let assumed = assumed.collect::<Vec<_>>().join("; ");
+    let assumed = run.assumptions.iter().map(|assumption| assumption.clause()).collect::<Vec<_>>().join("; ");
     run.notes.iter().cloned().chain((!assumed.is_empty()).then(|| format!("Assumed: {assumed}."))).collect()
 }
 

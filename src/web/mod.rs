@@ -70,8 +70,7 @@ impl Server {
 
 async fn metrics(State((hub, scraped)): State<(Hub, Arc<Notify>)>) -> Response {
     scraped.notify_waiters();
-    ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::render(&hub.status()).unwrap_or_default())
-        .into_response()
+    ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::render(&hub.status())).into_response()
 }
 
 /// The open connections, oldest first, each with the size of its latest answer.

@@ -262,7 +262,7 @@ def test_answers_that_are_no_config_of_a_hub_stay_out_of_the_cache(hub, tmp_path
     hub.files["/org/huge/resolve/main/config.json"] = {"padding": "x" * (4 << 20)}
     hub.files["/org/round/resolve/main/config.json"] = "/org/round/resolve/main/config.json"
     assert "over 4 MiB" in error("org/huge", env=hub.env)
-    assert "Too Many Redirects" in error("org/round", env=hub.env)
+    assert "too many redirects" in error("org/round", env=hub.env)
     hub.commit = "../../elsewhere"
     assert "names no commit" in error("org/llama", env=hub.env)
     assert not (tmp_path / "home").exists()

@@ -54,7 +54,7 @@ pub const METRICS: &[Metric] = &[
         help: "1 while a default stands in for a measurement.",
         read: Read::Series(&["run", "what"], |status, series| {
             for run in &status.runs {
-                run.assumptions.iter().for_each(|what| series.add(&[&run.run, what], 1.0));
+                run.assumptions.iter().for_each(|what| series.add(&[&run.run, what.into()], 1.0));
             }
         }),
     },

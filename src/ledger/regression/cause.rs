@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use strum::IntoStaticStr;
+use strum::{EnumIter, IntoStaticStr};
 
 use super::conditions::{Conditions, RankConditions};
 use crate::ledger::statistics::median;
@@ -19,7 +19,7 @@ const STRAGGLER_FACTOR: f64 = 1.05;
 /// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
 const STEP_PER_FORWARD: f64 = 1.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumIter, IntoStaticStr)]
 #[serde(into = "&str")]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
@@ -32,9 +32,6 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Cause; 6] =
-        [Cause::DataWait, Cause::Straggler, Cause::Throttling, Cause::Padding, Cause::WorkloadChange, Cause::Unknown];
-
     /// For people.
     pub fn title(self) -> &'static str {
         match self {

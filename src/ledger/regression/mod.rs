@@ -13,6 +13,7 @@ pub use cause::Cause;
 use cause::Comparison;
 use conditions::{Conditions, RankConditions};
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::statistics::{mean, median};
 use super::window::{RankWindow, Window};
@@ -74,7 +75,7 @@ impl Detector {
 
     /// How many regressions have begun, with a zero for each cause that has had none.
     pub fn totals(&self) -> BTreeMap<Cause, u64> {
-        Cause::ALL.into_iter().map(|cause| (cause, self.totals.get(&cause).copied().unwrap_or(0))).collect()
+        Cause::iter().map(|cause| (cause, self.totals.get(&cause).copied().unwrap_or(0))).collect()
     }
 
     /// The trainer starts again. What it normally reaches stays the same.

@@ -75,7 +75,7 @@ fn packed_documents_are_charged_their_own_squares() {
 #[test]
 fn defaults_stand_in_where_a_total_stops_or_appears_late() {
     let mut bench = after(counted(json!({})), json!({"tokens": 100}));
-    let assumed = |bench: &Bench| Vec::from_iter(bench.run().assumptions);
+    let assumed = |bench: &Bench| Vec::from_iter(bench.run().assumptions.into_iter().map(<&str>::from));
     assert_eq!(assumed(&bench), ["fixed_length", "no_padding"]);
     bench.report(1, 20, 20.0, json!({"tokens": 200, "slots": 900, "length_squares": 2000}));
     assert_eq!(assumed(&bench), ["fixed_length", "no_padding"]);
