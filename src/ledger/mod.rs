@@ -51,6 +51,7 @@ const REMEMBERED_RANKS: usize = 16 * REMEMBERED_RUNS;
 pub type ConnectionId = u64;
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is a report, so a box would save nothing")]
 pub enum Input {
     Message { connection: ConnectionId, message: Message },
     Disconnect { connection: ConnectionId },

@@ -27,6 +27,7 @@ pub const ACCEPTED_TYPES: &[&str] = Message::VARIANTS;
 #[derive(Clone, Debug, PartialEq, Serialize, VariantNames)]
 #[serde(tag = "type", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is a report, so a box would save nothing")]
 pub enum Message {
     Hello(Box<Hello>),
     Step(Report),
