@@ -1,9 +1,10 @@
 //! The latest readings and the health of their sources.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use strum::{Display, IntoStaticStr};
 
@@ -66,7 +67,7 @@ impl Board {
     /// Everything that is fresh. Never waits for a driver.
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
-        for (&source, entry) in &self.entries().latest {
+        for (&source, entry) in &self.0.lock().latest {
             if entry.is_fresh() {
                 snapshot.devices.extend_from_slice(&entry.round.devices);
                 snapshot.disks.extend_from_slice(&entry.round.disks);
@@ -82,25 +83,25 @@ impl Board {
     }
 
     pub(super) fn post(&self, source: Source, round: Round, at: Instant, max_age: Duration) {
-        self.entries().latest.insert(source, Entry { round, at, max_age, failure: None });
+        self.0.lock().latest.insert(source, Entry { round, at, max_age, failure: None });
         self.log_changes();
     }
 
     /// Marks a source as down. Its last readings stay until they are too old.
     pub(super) fn mark_down(&self, source: Source, problem: Problem) {
-        self.entries().latest.entry(source).and_modify(|entry| entry.failure = Some(problem));
+        self.0.lock().latest.entry(source).and_modify(|entry| entry.failure = Some(problem));
         self.log_changes();
     }
 
     pub(super) fn remove(&self, source: Source) {
-        self.entries().latest.remove(&source);
+        self.0.lock().latest.remove(&source);
         self.log_changes();
     }
 
     /// Looks at every source, not only the caller: one that hangs cannot say so itself.
     fn log_changes(&self) {
         let changes: Vec<_> = {
-            let Entries { latest, logged } = &mut *self.entries();
+            let Entries { latest, logged } = &mut *self.0.lock();
             let all = latest.iter().map(|(&source, entry)| entry.health(source));
             all.filter(|now| logged.insert(now.source, now.problem.clone()).as_ref() != Some(&now.problem)).collect()
         };
@@ -112,10 +113,6 @@ impl Board {
                 Some(problem) => tracing::warn!("{source}: {problem}; `mfud doctor` may know the fix"),
             }
         }
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

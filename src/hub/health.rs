@@ -1,8 +1,8 @@
 //! The daemon's own health: what it refused, and how its sources and sinks are doing.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use strum::IntoEnumIterator;
 
@@ -46,39 +46,35 @@ impl Default for HealthView {
 
 impl Health {
     pub fn view(&self) -> HealthView {
-        self.lock().clone()
+        self.view.lock().clone()
     }
 
     /// Counts a rejection, and logs it at a limited rate.
     pub fn reject(&self, rejection: &Rejection) {
-        *self.lock().rejected.entry(rejection.reason).or_default() += 1;
+        *self.view.lock().rejected.entry(rejection.reason).or_default() += 1;
         if self.complaints.admits() {
             tracing::warn!("refused: {}", Printable(&rejection.message));
         }
     }
 
     pub fn set_source(&self, source: &'static str, up: bool) {
-        self.lock().sources.insert(source, up);
+        self.view.lock().sources.insert(source, up);
     }
 
     /// Makes a sink's series appear, before it has tried anything.
     pub fn add_sink(&self, sink: &'static str) {
-        self.lock().sinks.entry(sink).or_default();
+        self.view.lock().sinks.entry(sink).or_default();
     }
 
     /// Notes how an attempt went. Returns whether that differs from the attempt before, which is the time to log it.
     pub fn note_export(&self, sink: &'static str, succeeded: bool) -> bool {
-        let mut view = self.lock();
+        let mut view = self.view.lock();
         let health = view.sinks.entry(sink).or_default();
         health.failures += u64::from(!succeeded);
         health.up.replace(succeeded).unwrap_or(true) != succeeded
     }
 
     pub fn note_dropped(&self, sink: &'static str, items: u64) {
-        self.lock().sinks.entry(sink).or_default().dropped += items;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HealthView> {
-        self.view.lock().unwrap_or_else(PoisonError::into_inner)
+        self.view.lock().sinks.entry(sink).or_default().dropped += items;
     }
 }

@@ -7,10 +7,11 @@ pub mod service;
 mod throttle;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use health::{Health, HealthView};
@@ -20,7 +21,7 @@ pub use service::Service;
 pub use throttle::Throttle;
 
 use crate::hardware;
-use crate::ledger::{ConnectionId, Event, Input, Ledger, Pricer, RunView};
+use crate::ledger::{ConnectionId, Event, Input, Ledger, RunView};
 use crate::protocol::{Message, Rejection};
 
 /// Sees what the ledger accepts and what follows from it.
@@ -47,24 +48,15 @@ pub struct Status {
 #[derive(Clone, Default)]
 pub struct Hub(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     clock: Clock,
-    pricer: Pricer,
     /// Held only for arithmetic: never across a wait for a socket, a driver or a sink.
     state: Mutex<State>,
     board: hardware::Board,
     health: Health,
     panics: Panics,
     connections: AtomicU64,
-}
-
-impl Default for Shared {
-    fn default() -> Self {
-        let (clock, board, health, panics, connections) = Default::default();
-        let pricer = Pricer::default();
-        let state = Mutex::new(State { ledger: Ledger::with_pricer(pricer.clone()), ..State::default() });
-        Shared { clock, pricer, state, board, health, panics, connections }
-    }
 }
 
 #[derive(Default)]
@@ -106,18 +98,18 @@ impl Hub {
     }
 
     pub fn observe(&self, observer: impl Observer + 'static) {
-        self.state().observers.push(Box::new(observer));
+        self.0.state.lock().observers.push(Box::new(observer));
     }
 
     /// A new connection. Replies to it go to `outbox`, if it has one.
     pub fn connect(&self, outbox: Option<Outbox>) -> ConnectionId {
         let connection = self.0.connections.fetch_add(1, Ordering::Relaxed);
-        self.state().outboxes.extend(outbox.map(|outbox| (connection, outbox)));
+        self.0.state.lock().outboxes.extend(outbox.map(|outbox| (connection, outbox)));
         connection
     }
 
     pub fn disconnect(&self, connection: ConnectionId) {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         state.outboxes.remove(&connection);
         if state.ledger.has_rank(connection) {
             _ = state.submit(self.now(), &Input::Disconnect { connection });
@@ -125,16 +117,17 @@ impl Hub {
     }
 
     pub fn announce_hang_up(&self) {
-        self.state().observers.iter_mut().for_each(|observer| observer.hanging_up());
+        self.0.state.lock().observers.iter_mut().for_each(|observer| observer.hanging_up());
     }
 
     pub fn submit(&self, input: &Input) -> Result<(), Rejection> {
         let Input::Message { connection, message: Message::Hello(hello) } = input else {
-            return self.state().submit(self.now(), input);
+            return self.0.state.lock().submit(self.now(), input);
         };
         // Counting a model takes long, so it is done before the lock. The ledger finds the result while it is held here.
-        let _priced = self.0.pricer.price(hello);
-        let mut state = self.state();
+        let pricer = self.0.state.lock().ledger.pricer();
+        let _priced = pricer.price(hello);
+        let mut state = self.0.state.lock();
         state.submit(self.now(), input)?;
         if hello.capabilities {
             state.outboxes.get(connection).inspect(|outbox| outbox.send_capabilities());
@@ -156,14 +149,10 @@ impl Hub {
 
     /// Lends out the ledger, with the time. Inputs go through [`Hub::submit`] instead, so that observers see them.
     pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger, f64) -> T) -> T {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         let result = work(&mut state.ledger, self.now());
         state.deliver_events();
         result
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Limits the rate of log lines that input can cause.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// Lets a burst of lines through, and then one a second.
 #[derive(Default)]
@@ -16,7 +17,7 @@ impl Throttle {
 
     pub fn admits(&self) -> bool {
         let now = Instant::now();
-        let mut paid_until = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paid_until = self.paid_until.lock();
         let start = paid_until.map_or(now, |paid| paid.max(now));
         let admitted = start < now + Self::PER_LINE * Self::BURST;
         if admitted {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::skip_serializing_none;
 
 use super::configs::without_secrets;
 use crate::json::Text;
@@ -73,12 +74,11 @@ pub struct Header {
 }
 
 /// The parts of a hello that can be megabytes. A segment holds them once, for all the hellos that share them.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub id: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lora: Option<Text>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Workload>,
@@ -94,15 +94,14 @@ pub struct State {
 }
 
 /// A connection that speaks for a rank.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectedRank {
     pub connection: ConnectionId,
     /// The `id` of the record that holds the rest of the hello.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<u64>,
     pub hello: Hello,
     /// In a `state`: the latest of each total.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
 }
 
@@ -118,23 +117,17 @@ pub struct Settings {
 }
 
 /// A device, with its readings over the `seconds` before the record's time if it has any.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     index: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     uuid: Option<String>,
     name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     ofu: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     power_watts: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     memory_used_bytes: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     clock_hertz: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     slowdown: Option<f64>,
 }
 

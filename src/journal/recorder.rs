@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::configs::{self, Configs, Stored};
 use super::record::{ConnectedRank, Device, Record, Settings, State};
@@ -208,13 +210,15 @@ impl SharedRecorder {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Recorder> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock()
     }
 
     /// Locks the recorder after `period`, or sooner if it has much to write or was closed.
     pub fn wait(&self, period: Duration) -> MutexGuard<'_, Recorder> {
         let can_wait = |recorder: &mut Recorder| recorder.queued_bytes < HURRY_BYTES && !recorder.batch.is_last;
-        self.0.1.wait_timeout_while(self.lock(), period, can_wait).unwrap_or_else(PoisonError::into_inner).0
+        let mut recorder = self.lock();
+        self.0.1.wait_while_for(&mut recorder, can_wait, period);
+        recorder
     }
 
     pub fn close(&self) {

@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, panic, process};
 
@@ -17,6 +17,7 @@ use anyhow::{Context, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -134,7 +135,7 @@ fn serve(flags: &Flags, config: Config, mut link: &UnixStream) -> anyhow::Result
         daemon.stop(if closed.is_some() { Job::IsOver } else { Job::MayGoOn }).await?;
 
         let views: Vec<_> = hub.with_ledger(|ledger, now| {
-            let mut names = names.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut names = names.0.lock();
             // A followed log may have joined before the observer did.
             names.extend(ledger.runs(now).into_iter().map(|view| view.run));
             names.iter().filter_map(|name| ledger.run(now, name)).collect()
@@ -197,7 +198,7 @@ struct RunNames(Arc<Mutex<BTreeSet<Arc<str>>>>);
 impl Observer for RunNames {
     fn event(&mut self, event: &Event) {
         if let Event::Joined { run, .. } = event {
-            let mut names = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut names = self.0.lock();
             if names.len() < MAX_SUMMARIES {
                 names.insert(run.clone());
             }

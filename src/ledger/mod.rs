@@ -30,7 +30,7 @@ pub use figures::{Breakdown, Figures};
 pub use hardware::{HardwareFigures, HardwareTally};
 use node::Node;
 pub use node::Settings;
-pub use pricer::Pricer;
+use pricer::Pricer;
 pub use rank::RankState;
 pub use regression::{Cause, Detector, Regression};
 use run::{Events, Run};
@@ -111,13 +111,6 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// An empty ledger that shares its counts of models with `pricer`.
-    pub fn with_pricer(pricer: Pricer) -> Ledger {
-        let mut ledger = Ledger::default();
-        ledger.node.pricer = pricer;
-        ledger
-    }
-
     /// Takes one input. One that is refused changes nothing.
     pub fn handle(&mut self, now: f64, input: &Input) -> Result<(), Rejection> {
         self.close_overdue_windows(now);
@@ -172,6 +165,10 @@ impl Ledger {
 
     pub fn settings(&self) -> &Settings {
         &self.node.settings
+    }
+
+    pub fn pricer(&self) -> Pricer {
+        self.node.pricer.clone()
     }
 
     /// Whether a connection speaks for a rank.

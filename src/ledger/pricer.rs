@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::pricing::{Caveats, Pricing};
 use super::unavailable::{Reason, Unavailable};
@@ -40,14 +42,14 @@ impl Pricer {
     }
 
     pub(super) fn set_daemon_model(&self, model: Option<Model>) {
-        let mut memory = self.lock();
+        let mut memory = self.0.lock();
         memory.daemon_model = model.map(Arc::new);
         memory.generation += 1;
     }
 
     /// The count of the workload's own model, else of the daemon's. `None` if there is neither.
     pub(super) fn count(&self, workload: &Workload, recompute: Recompute) -> Option<Count> {
-        let memory = self.lock();
+        let memory = self.0.lock();
         let texts = [&workload.model, &workload.lora].map(|text| text.as_ref().map(Text::as_str));
         let key = memory.hasher.hash_one((texts, workload.mode as u8, recompute as u8, memory.generation));
         if let Some(known) = memory.counts.get(&key).and_then(Weak::upgrade) {
@@ -62,14 +64,10 @@ impl Pricer {
         };
         let counted = model.and_then(|model| count(&model, workload, recompute));
         let count = Arc::new(counted.map_err(|error| Reason::UnknownModel.because(error.to_string())));
-        let mut memory = self.lock();
+        let mut memory = self.0.lock();
         memory.counts.retain(|_, count| count.strong_count() > 0);
         memory.counts.insert(key, Arc::downgrade(&count));
         Some(count)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Memory> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

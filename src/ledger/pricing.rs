@@ -20,7 +20,7 @@ pub struct Pricing {
     parts: BTreeMap<String, Price>,
     /// Kept where the hello names no model, since the daemon's may come or change later.
     open_workload: Option<Workload>,
-    share: f64,
+    pub share: f64,
     recompute: Recompute,
 }
 
@@ -117,10 +117,6 @@ impl Pricing {
         if let Some(workload) = &self.open_workload {
             self.main = Price::new(workload, self.recompute, pricer);
         }
-    }
-
-    pub fn share(&self) -> f64 {
-        self.share
     }
 
     pub fn has_part(&self, name: &str) -> bool {

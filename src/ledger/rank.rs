@@ -220,7 +220,7 @@ impl Rank {
 
     fn book(&mut self, now: f64, from: u64, mut interval: Interval, hidden_pauses: Option<HiddenPauses>) {
         let warming_up = from < self.warm_from();
-        self.counters.tokens += interval.batch.tokens * self.pricing.share();
+        self.counters.tokens += interval.batch.tokens * self.pricing.share;
         self.counters.steps = self.counters.steps.saturating_add(interval.steps);
         let redone = interval.steps.min(self.counters.highest_step.saturating_sub(from));
         self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
@@ -269,7 +269,7 @@ impl Rank {
     }
 
     fn count_steps(&mut self, interval: &Interval, tally: &mut Tally) {
-        let (batch, share) = (&interval.batch, self.pricing.share());
+        let (batch, share) = (&interval.batch, self.pricing.share);
         let device_seconds = interval.train * f64::from(self.hello.device.count);
         tally.step_seconds = Fraction { top: interval.train, bottom: interval.steps as f64 };
         if self.attempt.totals.as_ref().is_some_and(Report::has_tokens) {

@@ -15,7 +15,7 @@ use crate::protocol::{Fault, Hello, Rejection, Report};
 
 pub type Events = VecDeque<Event>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Run {
     pub name: Arc<str>,
     /// Boxed, since a map's node has room for eleven values however few it holds.
@@ -39,20 +39,7 @@ pub struct Run {
 
 impl Run {
     pub fn new(name: Arc<str>) -> Run {
-        Run {
-            name,
-            ranks: BTreeMap::new(),
-            world_size: 0,
-            ended: None,
-            last_window: None,
-            detector: Detector::default(),
-            hardware: HardwareTally::default(),
-            throttling: 0.0,
-            windows: OpenWindows::default(),
-            cross_check: CrossCheck::default(),
-            started: BTreeSet::new(),
-            restarted: None,
-        }
+        Run { name, ..Run::default() }
     }
 
     /// Adds a rank. Returns the connections that lose their rank by it.

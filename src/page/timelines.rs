@@ -1,7 +1,9 @@
 //! The timelines of the daemon's runs. The ledger itself keeps only each run's last window.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::overview::Series;
 use super::timeline::Timeline;
@@ -27,15 +29,11 @@ struct RunTimeline {
 impl Timelines {
     /// A run's latest windows, and all of it.
     pub fn series(&self, run: &str) -> (Series, Series) {
-        self.entries().get(run).map(|entry| (entry.timeline.recent(), entry.timeline.whole())).unwrap_or_default()
-    }
-
-    fn entries(&self) -> MutexGuard<'_, HashMap<Arc<str>, RunTimeline>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().get(run).map(|entry| (entry.timeline.recent(), entry.timeline.whole())).unwrap_or_default()
     }
 
     fn note(&self, run: &Arc<str>, change: impl FnOnce(&mut RunTimeline)) {
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         if entries.len() >= RUNS && !entries.contains_key(run) {
             let ended = entries.iter().filter(|(_, entry)| entry.ended);
             let oldest = ended.min_by_key(|(_, entry)| entry.timeline.time().map(|time| (time * 1e6) as u64));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::limits::{self, check_label, check_range};
 use super::{Fault, Rejection, VERSION};
@@ -12,6 +13,7 @@ use crate::model::{Mode, Recompute};
 const MAX_SIZE: u32 = 1 << 24;
 const MAX_LENGTH: f64 = 1e10;
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub v: u64,
@@ -20,7 +22,6 @@ pub struct Hello {
     pub rank: u32,
     #[serde(default = "one")]
     pub world_size: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<String>,
     #[serde(default)]
     pub first_step: u64,
@@ -28,21 +29,16 @@ pub struct Hello {
     pub log_every: u64,
     #[serde(default = "one")]
     pub warmup_steps: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub flops_per_token: Option<f64>,
     #[serde(default)]
     pub flops_source: FlopsSource,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub seq_len: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_seq_len: Option<f64>,
     #[serde(default)]
     pub mode: Mode,
     #[serde(default = "default_precision")]
     pub precision: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lora: Option<Text>,
     #[serde(default)]
     pub recompute: Recompute,
@@ -60,7 +56,6 @@ pub struct Hello {
     #[serde(default, skip_serializing)]
     pub capabilities: bool,
     /// The trainer's group in W&B.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// No real job stands behind these reports.
     #[serde(default)]
@@ -68,19 +63,15 @@ pub struct Hello {
 }
 
 /// One model on the rank's devices: the main one, or a further part.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub flops_per_token: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub seq_len: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_seq_len: Option<f64>,
     #[serde(default)]
     pub mode: Mode,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lora: Option<Text>,
 }
 
@@ -115,17 +106,14 @@ pub enum TokenScope {
     Job,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
     pub count: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_tflops: Option<f64>,
 }
 

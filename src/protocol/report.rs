@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::limits::{self, check_label, check_range};
 use super::{Fault, Measured, Rejection};
@@ -13,30 +14,24 @@ const RESERVED_PHASES: [&str; 3] = ["train", "warmup", "restart"];
 /// A rank's totals: as it sends them, and as the ledger and the journal keep the latest.
 ///
 /// Every number but `step` and `t` is a total since the attempt began; one that is left out has not changed.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub step: u64,
     pub t: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub length_squares: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Counts>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub flops: Option<f64>,
     #[serde(flatten)]
     pub measured: Measured,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub paused: BTreeMap<String, f64>,
     /// The pause that begins now.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hidden_pauses: Option<HiddenPauses>,
 }
 
@@ -51,15 +46,12 @@ pub enum HiddenPauses {
 }
 
 /// The totals that describe what one model was fed.
+#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub length_squares: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder_tokens: Option<f64>,
 }
 

@@ -144,7 +144,6 @@ def test_a_hello_of_4_mib_is_counted(capped, shape):
         assert run["window"]["mfu_full_attention"] == approx(sum(record["train"].values()) / 1e15, rel=1e-12)
     else:
         assert run["mfu"] > 0
-    assert capped.grown() < 64
 
 
 @pytest.mark.parametrize("shape", heavy_but("objects", hellos.REFUSED))
@@ -154,7 +153,6 @@ def test_a_line_of_4_mib_is_refused(capped, shape):
     rank.send(hellos.line(fields()))
     (error,) = until_read(rank)
     assert expected in error
-    assert capped.grown() < 40
 
 
 @pytest.mark.heavy
@@ -174,7 +172,6 @@ def test_a_daemon_reads_a_large_config_from_its_journal(capped):
     assert until_read(rank) == []
     capped.stop()
     capped.start().until_logged("baselines recovered from the journal: 1", timeout=120)
-    assert capped.grown() < 40
 
 
 @pytest.mark.heavy

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use opentelemetry::metrics::{AsyncInstrument, Counter, Meter, MeterProvider};
@@ -13,6 +13,7 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider, Temporality};
+use parking_lot::Mutex;
 
 use super::transport::Transport;
 use crate::export::catalog::{Kind, Metric};
@@ -82,7 +83,7 @@ impl Instruments {
         // To Prometheus, an empty label is an absent one.
         let present = metric.labels().iter().zip(labels).filter(|(_, text)| !text.is_empty());
         let attributes = present.map(|(&name, &text)| KeyValue::new(name, Arc::<str>::from(text)));
-        instrument.points.lock().push((value, attributes.collect()));
+        instrument.points.0.lock().push((value, attributes.collect()));
         self.staged += 1;
     }
 
@@ -94,14 +95,14 @@ impl Instruments {
     pub fn collect(&self) {
         for Instrument { points, deltas } in self.all.values() {
             if let Some(counter) = deltas {
-                points.lock().iter().for_each(|(value, attributes)| counter.add(*value, attributes));
+                points.0.lock().iter().for_each(|(value, attributes)| counter.add(*value, attributes));
             }
         }
         _ = self.provider.force_flush();
     }
 
     pub fn clear(&mut self) {
-        self.all.values().for_each(|instrument| *instrument.points.lock() = Vec::new());
+        self.all.values().for_each(|instrument| *instrument.points.0.lock() = Vec::new());
         self.staged = 0;
     }
 
@@ -118,7 +119,7 @@ impl Instrument {
         let points = Points::default();
         let staged = points.clone();
         let observe = move |observer: &dyn AsyncInstrument<f64>| {
-            staged.lock().iter().for_each(|(value, attributes)| observer.observe(*value, attributes));
+            staged.0.lock().iter().for_each(|(value, attributes)| observer.observe(*value, attributes));
         };
         let mut deltas = None;
         match metric.kind() {
@@ -138,12 +139,6 @@ impl Instrument {
             }
         }
         Instrument { points, deltas }
-    }
-}
-
-impl Points {
-    fn lock(&self) -> MutexGuard<'_, Vec<Point>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

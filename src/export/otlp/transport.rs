@@ -1,6 +1,6 @@
 //! The crates' exporter, given its certificates and a runtime, and made to tell how each request went.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,6 +10,7 @@ use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::metrics::Temporality;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use parking_lot::Mutex;
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 use tokio::runtime::Handle;
@@ -41,7 +42,7 @@ impl Transport {
 
     /// How the last request went.
     pub fn take_outcome(&self) -> Result<(), String> {
-        self.0.failure.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+        self.0.failure.lock().take().map_or(Ok(()), Err)
     }
 
     /// A failure with its likely fix, or with its cause.
@@ -71,7 +72,7 @@ impl PushMetricExporter for Transport {
                 tokio::time::timeout(timeout, request).await.unwrap_or(Err(OTelSdkError::Timeout(timeout)))
             }),
         };
-        *self.0.failure.lock().unwrap_or_else(PoisonError::into_inner) = outcome.err().map(|error| match error {
+        *self.0.failure.lock() = outcome.err().map(|error| match error {
             OTelSdkError::InternalFailure(reason) => reason.replace("TonicMetricsClient ", ""),
             other => other.to_string(),
         });

@@ -1,9 +1,10 @@
 //! The requests that the SDK makes to a W&B server. Each is tried until it succeeds or is refused for good.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
 use serde_json::{Value, json};
@@ -121,7 +122,7 @@ impl Api {
     /// Counts a refusal, and logs it unless it was the last one too.
     pub fn refuse(&self, reason: &str) -> Refused {
         self.hub.health().note_export(SINK, false);
-        let mut complaint = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut complaint = self.complaint.lock();
         if *complaint != reason {
             error!("{SINK}: {}; rows are dropped", Printable(reason));
             *complaint = reason.into();
@@ -151,7 +152,7 @@ impl Api {
                 Ok(reply) => {
                     if self.hub.health().note_export(SINK, true) {
                         info!("{SINK}: {server} takes requests again");
-                        self.complaint.lock().unwrap_or_else(PoisonError::into_inner).clear();
+                        self.complaint.lock().clear();
                     }
                     return Ok(reply);
                 }

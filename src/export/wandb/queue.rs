@@ -1,9 +1,10 @@
 //! The rows that wait for the server, and how each of their runs stands.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use super::SINK;
@@ -68,7 +69,7 @@ impl Queue {
 
     /// Makes a run live. Returns whether it needs a writer.
     pub fn open(&self, id: &str, sibling: Sibling) -> bool {
-        let (mut state, sibling) = (self.lock(), Arc::new(sibling));
+        let (mut state, sibling) = (self.state.lock(), Arc::new(sibling));
         if let Some(backlog) = state.runs.get_mut(id) {
             (backlog.sibling, backlog.phase) = (sibling, Phase::Live);
             backlog.news.notify_one();
@@ -84,7 +85,7 @@ impl Queue {
     }
 
     pub fn end(&self, id: &str, phase: Phase) {
-        if let Some(backlog) = self.lock().runs.get_mut(id) {
+        if let Some(backlog) = self.state.lock().runs.get_mut(id) {
             backlog.phase = phase;
             backlog.news.notify_one();
         }
@@ -92,7 +93,7 @@ impl Queue {
 
     /// A row of a run that was refused, or had no room, is dropped.
     pub fn push(&self, id: &str, row: HistoryRow) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let Some(backlog) = state.runs.get_mut(id) else { return self.count_dropped(1) };
         backlog.rows.push_back(row);
         if [1, BATCH].contains(&backlog.rows.len()) {
@@ -107,7 +108,7 @@ impl Queue {
     }
 
     pub fn standing(&self, id: &str) -> Option<Standing> {
-        let state = self.lock();
+        let state = self.state.lock();
         let Backlog { sibling, phase, rows, news, .. } = state.runs.get(id)?;
         let (sibling, news) = (sibling.clone(), news.clone());
         Some(Standing { sibling, phase: *phase, rows: rows.len(), stopping: state.stopping, news })
@@ -115,7 +116,7 @@ impl Queue {
 
     /// The oldest rows, up to a batch.
     pub fn take(&self, id: &str) -> Vec<HistoryRow> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let Some(backlog) = state.runs.get_mut(id) else { return Vec::new() };
         backlog.in_flight = backlog.rows.len().min(BATCH);
         let rows: Vec<_> = backlog.rows.drain(..backlog.in_flight).collect();
@@ -126,12 +127,12 @@ impl Queue {
 
     /// The server has the rows that were last taken.
     pub fn confirm(&self, id: &str) {
-        self.lock().runs.get_mut(id).into_iter().for_each(|backlog| backlog.in_flight = 0);
+        self.state.lock().runs.get_mut(id).into_iter().for_each(|backlog| backlog.in_flight = 0);
     }
 
     /// Removes a run that was written to the end of `phase`, unless it has come back since. Returns whether it did.
     pub fn release(&self, id: &str, phase: Phase) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let is_done = state.runs.get(id).is_none_or(|backlog| backlog.phase == phase && backlog.rows.is_empty());
         if is_done {
             self.remove(&mut state, id);
@@ -141,17 +142,15 @@ impl Queue {
 
     /// Removes a run with all its rows.
     pub fn abandon(&self, id: &str) {
-        self.remove(&mut self.lock(), id);
+        self.remove(&mut self.state.lock(), id);
     }
 
     /// Has every writer flush and end. Returns how many rows were still undelivered at the deadline.
     pub fn drain(&self, deadline: Instant) -> usize {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.stopping = true;
         state.runs.values().for_each(|backlog| backlog.news.notify_one());
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = self.emptied.wait_timeout_while(state, patience, |state| !state.runs.is_empty());
-        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        self.emptied.wait_while_until(&mut state, |state| !state.runs.is_empty(), deadline);
         state.waiting + state.runs.values().map(|backlog| backlog.in_flight).sum::<usize>()
     }
 
@@ -165,9 +164,5 @@ impl Queue {
 
     fn count_dropped(&self, rows: usize) {
         self.hub.health().note_dropped(SINK, rows as u64);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

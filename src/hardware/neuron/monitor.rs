@@ -4,13 +4,14 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -36,20 +37,16 @@ struct State {
 impl Child {
     /// Kills the program, and lets no other start. Does not wait for it, since it may be stuck in the driver.
     pub fn end_for_good(&self) {
-        self.state().closed = true;
+        self.0.lock().closed = true;
         self.kill();
     }
 
     /// Kills its whole process group, because the program may be a script around the real one.
     fn kill(&self) -> Option<process::Child> {
-        let (process, _config) = self.state().running.take()?;
+        let (process, _config) = self.0.lock().running.take()?;
         // The process is not yet reaped, so its id cannot have passed to another.
         let _ = killpg(Pid::from_raw(process.id().cast_signed()), Signal::SIGKILL);
         Some(process)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -80,7 +77,7 @@ impl Monitor {
         // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
 
-        let mut state = child.state();
+        let mut state = child.0.lock();
         if state.closed {
             return Err(io::ErrorKind::Interrupted.into());
         }
