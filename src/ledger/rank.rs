@@ -8,6 +8,7 @@ use super::devices::{DeviceSample, Placement};
 use super::hardware::{HardwareTally, Meter};
 use super::interval::Interval;
 use super::pricing::{Flops, Pricing};
+use super::regression::OpenSpan;
 use super::stall_timer::StallTimer;
 use super::tally::{Fraction, Phases, Tally};
 use super::unavailable::{Assumptions, Reason, Unavailable};
@@ -66,6 +67,7 @@ pub struct Attempt {
     /// Intervals without steps, which wait for the next interval that has one.
     carried: Option<Interval>,
     open_window: Tally,
+    pub open_span: OpenSpan,
     pub pause: Option<String>,
     pub assumed: Assumptions,
     pub stall_timer: StallTimer,
@@ -185,6 +187,7 @@ impl Rank {
         self.attempt.pause.clone_from(&report.pause);
         self.attempt.stall_timer.heard = now;
         self.attempt.meter.set_training(now, self.is_training());
+        self.attempt.open_span.meter.set_training(now, self.is_training());
         Ok(Some(report.step - report.step % self.hello.log_every).filter(|&boundary| boundary > from))
     }
 
@@ -196,6 +199,7 @@ impl Rank {
     pub fn sample(&mut self, now: f64, samples: &[DeviceSample]) {
         let mut own = samples.iter().filter(|sample| self.placement.ids.iter().any(|id| sample.is(id))).peekable();
         if own.peek().is_some() {
+            self.attempt.open_span.meter.record(now, own.clone());
             self.attempt.meter.record(now, own);
         }
     }
@@ -232,6 +236,7 @@ impl Rank {
         let undisturbed = tally.seconds.pauses.is_empty();
         if !undisturbed && self.attempt.pause.is_none() {
             self.attempt.meter.discard();
+            self.attempt.open_span.meter.discard();
         }
 
         if let Some(carried) = self.attempt.carried.take() {
@@ -258,6 +263,7 @@ impl Rank {
         self.counters.tally.add(&tally);
         if !warming_up {
             self.attempt.open_window.add(&tally);
+            self.attempt.open_span.tally.add(&tally);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::EVIDENCE;
 use crate::ledger::statistics::{mean, median};
 
@@ -17,7 +19,8 @@ pub const SMALLEST_DROP: f64 = 0.03;
 /// Standard errors of the mean of [`EVIDENCE`] windows that a drop must exceed.
 const SIGNIFICANCE: f64 = 5.2;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Baseline {
     healthy: VecDeque<f64>,
     seen: usize,
@@ -27,6 +30,11 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// A baseline that starts anew from `level`.
+    pub fn at(level: f64) -> Baseline {
+        Baseline { level: Some(level), ..Baseline::default() }
+    }
+
     pub fn level(&self) -> Option<f64> {
         self.level
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoStaticStr};
 
 use super::conditions::{Conditions, RankConditions};
@@ -19,8 +19,8 @@ const STRAGGLER_FACTOR: f64 = 1.05;
 /// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
 const STEP_PER_FORWARD: f64 = 1.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumIter, IntoStaticStr)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumIter, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
     DataWait,
@@ -28,6 +28,7 @@ pub enum Cause {
     Throttling,
     Padding,
     WorkloadChange,
+    #[serde(other)]
     Unknown,
 }
 

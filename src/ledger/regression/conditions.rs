@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::ledger::tally::ratio;
-use crate::ledger::window::{RankWindow, Window};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+use crate::ledger::figures::Figures;
+use crate::ledger::hardware::Readings;
+use crate::ledger::tally::{Tally, ratio};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Conditions {
     pub step_seconds: Option<f64>,
     /// Real tokens over slots.
@@ -19,7 +23,8 @@ pub struct Conditions {
     pub ranks: BTreeMap<u32, RankConditions>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RankConditions {
     pub stage: u32,
     pub data_wait_share: Option<f64>,
@@ -29,8 +34,12 @@ pub struct RankConditions {
 }
 
 impl Conditions {
-    pub fn of(window: &Window) -> Conditions {
-        let (tally, figures) = (&window.tally, &window.figures);
+    pub fn of<'a>(ranks: impl Iterator<Item = (u32, u32, &'a Tally, &'a Readings)>) -> Conditions {
+        let mut tally = Tally::default();
+        let ranks = ranks.inspect(|rank| tally.add(rank.2));
+        let ranks =
+            ranks.map(|(rank, stage, tally, readings)| (rank, RankConditions::of(stage, tally, readings))).collect();
+        let figures = Figures::of(&tally);
         let over = |top: Option<f64>, bottom: Option<f64>| ratio(top?, bottom?);
         Conditions {
             step_seconds: figures.step_seconds,
@@ -39,7 +48,7 @@ impl Conditions {
             length: tally.length.value(),
             flops_per_token: over(figures.flops_per_second_per_device, figures.tokens_per_second_per_device),
             peak: over(figures.flops_per_second_per_device, figures.mfu),
-            ranks: window.ranks.iter().map(|window| (window.rank, RankConditions::of(window))).collect(),
+            ranks,
         }
     }
 
@@ -73,13 +82,13 @@ impl RankConditions {
     /// Clocks wander by a step or two at the power cap.
     const CLOCK_TOLERANCE: f64 = 0.03;
 
-    pub fn of(window: &RankWindow) -> RankConditions {
+    pub fn of(stage: u32, tally: &Tally, readings: &Readings) -> RankConditions {
         RankConditions {
-            stage: window.stage,
-            data_wait_share: window.tally.data_wait_share(),
-            forward_seconds_per_step: window.tally.forward_seconds_per_step(),
-            clock_hertz: window.readings.clock_hertz.value(),
-            slowdown: window.readings.slowdown.value(),
+            stage,
+            data_wait_share: tally.data_wait_share(),
+            forward_seconds_per_step: tally.forward_seconds_per_step(),
+            clock_hertz: readings.clock_hertz.value(),
+            slowdown: readings.slowdown.value(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod baseline;
 mod cause;
 mod conditions;
+mod spans;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +13,12 @@ use baseline::Baseline;
 pub use cause::Cause;
 use cause::Comparison;
 use conditions::{Conditions, RankConditions};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+pub(super) use spans::OpenSpan;
+use spans::{Gatherer, Span};
 use strum::IntoEnumIterator;
 
+use super::rank::Rank;
 use super::statistics::{mean, median};
 use super::window::{RankWindow, Window};
 use crate::text::{grouped, percent};
@@ -25,7 +29,7 @@ const EVIDENCE: usize = 5;
 const USUAL_WINDOWS: usize = 200;
 const REGRESSIONS_KEPT: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Regression {
     /// The step that closed the first slow window, and when it did.
     pub step: u64,
@@ -38,23 +42,32 @@ pub struct Regression {
     /// All of it in a sentence.
     pub summary: String,
     pub ended_step: Option<u64>,
+    /// It ended because its level was taken as the new baseline, not because the run recovered.
+    #[serde(default)]
+    pub accepted: bool,
 }
 
-#[derive(Clone, Debug)]
-struct Observation {
-    step: u64,
-    time: f64,
-    mfu: f64,
-    conditions: Conditions,
+/// The settings that a verdict depends on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rules {
+    pub expect_mfu: Option<f64>,
+    /// Seconds of training time after which an open regression is accepted. `None` is never.
+    pub accept_after: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Detector {
     baseline: Baseline,
     usual: Conditions,
     healthy_windows: usize,
     /// Windows that are not yet judged. They join the baseline only once it is clear that no regression began with them.
-    recent: VecDeque<Observation>,
+    #[serde(skip)]
+    recent: VecDeque<Span>,
+    #[serde(skip)]
+    gatherer: Gatherer,
+    step: u64,
+    open_seconds: f64,
     /// The first window after a start still holds compilation and cold caches.
     past_first_window: bool,
     regressions: VecDeque<Regression>,
@@ -81,31 +94,68 @@ impl Detector {
     /// The trainer starts again. What it normally reaches stays the same.
     pub fn restart(&mut self) {
         self.past_first_window = false;
+        self.gatherer = Gatherer::default();
+    }
+
+    /// Closes the open regression as accepted, and takes the present level as the baseline.
+    pub fn accept(&mut self) -> Option<Regression> {
+        self.open()?.accepted = true;
+        (self.baseline, self.healthy_windows) = (Baseline::at(self.depth), 0);
+        self.end(self.step)
+    }
+
+    /// Takes what a rank has done, after each of its reports.
+    #[allow(dead_code, reason = "a run feeds either reports or windows")]
+    pub fn note(&mut self, now: f64, rank: &mut Rank) {
+        let span = rank.step().and_then(|step| rank.attempt.open_span.close(now, step, &rank.hello));
+        self.gatherer.add(rank.hello.rank, span);
+    }
+
+    /// Judges the spans that are due. Returns the regressions that began or ended, in their order.
+    #[allow(dead_code, reason = "a run feeds either reports or windows")]
+    pub fn judge(&mut self, now: f64, rules: Rules) -> Vec<Regression> {
+        let mut changes = Vec::new();
+        while let Some(span) = self.gatherer.pop_due(now) {
+            self.open_seconds += span.seconds;
+            changes.extend(self.take(span, rules.expect_mfu));
+            if rules.accept_after.is_some_and(|after| self.open_seconds >= after) {
+                changes.extend(self.accept());
+            }
+        }
+        changes
     }
 
     /// The share of a window's time lost to slow clocks. Synchronous ranks all wait for the slowest.
     ///
     /// A device at its power cap clocks down when it is fed better, so no more is lost than MFU is under its baseline.
     pub(super) fn clock_loss(&self, ranks: &[RankWindow], mfu: Option<f64>) -> f64 {
-        let losses = ranks.iter().map(|window| RankConditions::of(window).clock_loss(&self.usual.rank(window.rank)));
+        let losses = ranks.iter().map(|window| {
+            RankConditions::of(window.stage, &window.tally, &window.readings).clock_loss(&self.usual.rank(window.rank))
+        });
         let drop = mfu.zip(self.baseline.level()).map_or(0.0, |(mfu, level)| 1.0 - mfu / level);
         losses.fold(0.0, f64::max).min(drop).max(0.0)
     }
 
     /// Takes a window. Returns the regression that ends with it, then the one that begins.
-    pub(super) fn observe(&mut self, window: &Window, expected: Option<f64>) -> Vec<Regression> {
+    #[allow(dead_code, reason = "a run feeds either reports or windows")]
+    pub fn observe(&mut self, window: &Window, expected: Option<f64>) -> Vec<Regression> {
         let past_first_window = std::mem::replace(&mut self.past_first_window, true);
         let Some(mfu) = window.figures.mfu.filter(|_| past_first_window && !window.implausible) else {
             return Vec::new();
         };
+        let conditions = Conditions::of(window.ranks.iter().map(|w| (w.rank, w.stage, &w.tally, &w.readings)));
+        self.take(Span { step: window.step, time: window.time, seconds: 0.0, mfu, conditions }, expected)
+    }
+
+    fn take(&mut self, observation: Span, expected: Option<f64>) -> Vec<Regression> {
+        self.step = observation.step;
         let was_open = self.open().is_some();
-        let observation = Observation { step: window.step, time: window.time, mfu, conditions: Conditions::of(window) };
-        let Some(change) = self.judge(observation, expected) else { return Vec::new() };
+        let Some(change) = self.verdict(observation, expected) else { return Vec::new() };
         let replaced = self.regressions.iter().nth_back(1).filter(|_| was_open && change.ended_step.is_none());
         replaced.cloned().into_iter().chain([change]).collect()
     }
 
-    fn judge(&mut self, observation: Observation, expected: Option<f64>) -> Option<Regression> {
+    fn verdict(&mut self, observation: Span, expected: Option<f64>) -> Option<Regression> {
         let step = observation.step;
         let Some(level) = self.baseline(expected) else {
             // A regression is open here only after a change of workload, and lasts until its new baseline is known.
@@ -142,7 +192,7 @@ impl Detector {
         self.recent.iter().map(move |observation| 1.0 - observation.mfu / level)
     }
 
-    fn learn(&mut self, observation: &Observation) {
+    fn learn(&mut self, observation: &Span) {
         self.baseline.learn(observation.mfu);
         self.healthy_windows = USUAL_WINDOWS.min(self.healthy_windows + 1);
         self.usual.blend(&observation.conditions, 1.0 / self.healthy_windows as f64);
@@ -180,11 +230,12 @@ impl Detector {
                 None => format!("MFU fell from {from} to {to} at step {at}: {}", finding.evidence),
             },
             ended_step: None,
+            accepted: false,
         })
     }
 
     fn begin(&mut self, regression: Regression, expected: Option<f64>) -> Regression {
-        self.depth = regression.mfu;
+        (self.depth, self.open_seconds) = (regression.mfu, 0.0);
         *self.totals.entry(regression.cause).or_default() += 1;
         if self.regressions.len() == REGRESSIONS_KEPT {
             self.regressions.pop_front();
@@ -199,7 +250,7 @@ impl Detector {
 
     fn end(&mut self, step: u64) -> Option<Regression> {
         let regression = self.open()?;
-        regression.ended_step = Some(step);
+        regression.ended_step = Some(step.max(regression.step));
         let ended = regression.clone();
         // Some of these are still slow, and must neither join the baseline nor start the next regression.
         self.recent.clear();

@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use crate::ledger::regression::{Conditions, Detector, Observation};
+use crate::ledger::regression::{Detector, Span};
 
 const SEEDS: u64 = 100;
 const HEALTHY: usize = 100;
@@ -24,7 +24,7 @@ impl Run {
         let fresh: f64 = self.random.sample(StandardNormal);
         self.deviation = self.correlation * self.deviation + (1.0 - self.correlation.powi(2)).sqrt() * fresh;
         let mfu = 0.4 * (level + self.noise * self.deviation);
-        self.detector.judge(Observation { step: 0, time: 0.0, mfu, conditions: Conditions::default() }, None);
+        self.detector.verdict(Span { mfu, ..Span::default() }, None);
         self.detector.open().is_some()
     }
 
