@@ -52,6 +52,10 @@ pub struct Options {
     #[arg(long, value_name = "MFU", value_parser = parse_share)]
     pub expect_mfu: Option<f64>,
 
+    /// After this much training time in a regression, take its level as the baseline; 0s is never
+    #[arg(long, value_name = "DURATION", default_value = "6h", value_parser = humantime::parse_duration)]
+    pub accept_after: Duration,
+
     /// How long a training rank may be silent before it counts as stalled
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     pub stall_after: Duration,
@@ -129,6 +133,7 @@ impl Config {
             peak_tflops: options.peak_tflops,
             peaks: self.peaks.clone(),
             expect_mfu: options.expect_mfu,
+            accept_after: Some(options.accept_after.as_secs_f64()).filter(|&seconds| seconds > 0.0),
             stall_after: options.stall_after.as_secs_f64(),
             linger: options.linger.as_secs_f64(),
         }

@@ -21,10 +21,11 @@ const SOURCE: &str = "config";
 type Adopt = fn(&mut Options, &Options);
 
 /// The flags that a running daemon can change, besides `[[peaks]]`.
-pub const LIVE: [(&str, Adopt); 5] = [
+pub const LIVE: [(&str, Adopt); 6] = [
     ("model", |to, from| to.model.clone_from(&from.model)),
     ("peak-tflops", |to, from| to.peak_tflops = from.peak_tflops),
     ("expect-mfu", |to, from| to.expect_mfu = from.expect_mfu),
+    ("accept-after", |to, from| to.accept_after = from.accept_after),
     ("stall-after", |to, from| to.stall_after = from.stall_after),
     ("linger", |to, from| to.linger = from.linger),
 ];

@@ -112,6 +112,7 @@ pub struct Settings {
     #[serde(deserialize_with = "peaks_of_any_release")]
     peaks: Vec<CustomDevice>,
     expect_mfu: Option<f64>,
+    accept_after_seconds: Option<f64>,
     stall_after_seconds: f64,
     linger_seconds: f64,
 }
@@ -162,16 +163,41 @@ fn peaks_of_any_release<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<V
 
 impl From<&ledger::Settings> for Settings {
     fn from(settings: &ledger::Settings) -> Self {
-        let ledger::Settings { model, peak_tflops, peaks, expect_mfu, stall_after, linger } = settings.clone();
+        let ledger::Settings { model, peak_tflops, peaks, expect_mfu, accept_after, stall_after, linger } =
+            settings.clone();
         let model = model.map(without_secrets);
-        Settings { model, peak_tflops, peaks, expect_mfu, stall_after_seconds: stall_after, linger_seconds: linger }
+        Settings {
+            model,
+            peak_tflops,
+            peaks,
+            expect_mfu,
+            accept_after_seconds: accept_after,
+            stall_after_seconds: stall_after,
+            linger_seconds: linger,
+        }
     }
 }
 
 impl From<Settings> for ledger::Settings {
     fn from(settings: Settings) -> Self {
-        let Settings { model, peak_tflops, peaks, expect_mfu, stall_after_seconds, linger_seconds } = settings;
-        Self { model, peak_tflops, peaks, expect_mfu, stall_after: stall_after_seconds, linger: linger_seconds }
+        let Settings {
+            model,
+            peak_tflops,
+            peaks,
+            expect_mfu,
+            accept_after_seconds,
+            stall_after_seconds,
+            linger_seconds,
+        } = settings;
+        Self {
+            model,
+            peak_tflops,
+            peaks,
+            expect_mfu,
+            accept_after: accept_after_seconds,
+            stall_after: stall_after_seconds,
+            linger: linger_seconds,
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Settings {
     pub peak_tflops: Option<f64>,
     pub peaks: Vec<CustomDevice>,
     pub expect_mfu: Option<f64>,
+    /// Seconds of training after which a regression's level becomes the baseline. `None` is never.
+    pub accept_after: Option<f64>,
     pub stall_after: f64,
     pub linger: f64,
 }
@@ -29,6 +31,7 @@ impl Default for Settings {
             peak_tflops: None,
             peaks: Vec::new(),
             expect_mfu: None,
+            accept_after: Some(6.0 * 3600.0),
             stall_after: 60.0,
             linger: 60.0,
         }

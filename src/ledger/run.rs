@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::figures::Figures;
 use super::hardware::{CrossCheck, HardwareTally};
 use super::rank::{Link, Rank, RankState};
-use super::regression::Detector;
+use super::regression::{Detector, Rules};
 use super::tally::Tally;
 use super::unavailable::{Reason, Unavailable};
 use super::window::{Gathering, OpenWindows, RankWindow, Window};
@@ -75,6 +75,7 @@ impl Run {
         let Some(rank) = self.ranks.get_mut(&number) else { return Ok(()) };
         let from = rank.step().unwrap_or(0);
         let boundary = rank.report(now, report)?;
+        self.detector.note(now, rank);
         self.windows.pass(number, from, report.step);
         if let Some(boundary) = boundary {
             let window = rank.close_window(now, boundary);
@@ -96,9 +97,12 @@ impl Run {
     }
 
     pub fn close_due_windows(&mut self, now: f64, node: &Node, events: &mut Events) {
+        let rules = Rules { expect_mfu: node.settings.expect_mfu, accept_after: node.settings.accept_after };
+        let changes = self.detector.judge(now, rules);
         while let Some(gathering) = self.windows.pop_due(now) {
             self.close_window(gathering, node, events);
         }
+        events.extend(changes.into_iter().map(|regression| Event::Regression { run: self.name.clone(), regression }));
     }
 
     pub fn deadline(&self) -> Option<f64> {
@@ -205,13 +209,11 @@ impl Run {
         if self.restarted.take_if(|restarted| window.time - *restarted > node.settings.stall_after).is_some() {
             self.retire_moved();
         }
-        let changes = self.detector.observe(&window, node.settings.expect_mfu);
         window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
 
         let window = Arc::new(window);
         let listeners = self.ranks.values().filter_map(|rank| rank.listener).collect();
         events.push_back(Event::Window { window: window.clone(), listeners });
-        events.extend(changes.into_iter().map(|regression| Event::Regression { run: self.name.clone(), regression }));
         self.last_window = Some(window);
     }
 }
