@@ -17,17 +17,29 @@ class Template(NamedTuple):
     path: str
     run_name: str  # the variable in pod.yaml that holds it
     unless: str = ""  # the value of the label `mfud-skip` that leaves it alone, beside `all`
+    only_with: str = ""  # a label that it must have
+    group: str = ""  # where two kinds have one name
 
 
 JOBSET = "spec.replicatedJobs.*.template.spec.template"
 RUNTIME = "spec.template.spec.replicatedJobs.[name=node].template.spec.template"
 TEMPLATES = [
-    Template("Job", "spec.template", "job"),
+    Template("Job", "spec.template", "job", group="batch"),
+    Template("Job", "spec.tasks.*.template", "volcano", group="batch.volcano.sh"),
     Template("JobSet", JOBSET, "jobset"),
     Template("PyTorchJob", "spec.pytorchReplicaSpecs.Master.template", "pytorchjob", unless="master"),
     Template("PyTorchJob", "spec.pytorchReplicaSpecs.Worker.template", "pytorchjob", unless="worker"),
+    Template("MPIJob", "spec.mpiReplicaSpecs.Worker.template", "pytorchjob"),
     Template("TrainingRuntime", RUNTIME, "jobset"),
     Template("ClusterTrainingRuntime", RUNTIME, "jobset"),
+    Template("RayJob", "spec.rayClusterSpec.workerGroupSpecs.*.template", "ray"),
+    Template("RayCluster", "spec.workerGroupSpecs.*.template", "ray"),
+    Template("LeaderWorkerSet", "spec.leaderWorkerTemplate.workerTemplate", "lws"),
+    # Kustomize would create this one where it is missing, as it usually is.
+    Template("LeaderWorkerSet", "spec.leaderWorkerTemplate.leaderTemplate", "lws", only_with="mfud=leader"),
+    # Most of these two are no trainers.
+    Template("StatefulSet", "spec.template", "statefulset", only_with="mfud=enabled"),
+    Template("Pod", "", "pod", only_with="mfud=enabled"),
 ]
 
 
@@ -51,17 +63,20 @@ def injection() -> str:
     for run_name in dict.fromkeys(template.run_name for template in TEMPLATES):
         source = f"spec.containers.0.env.[name={run_name}].valueFrom"
         templates = [template for template in TEMPLATES if template.run_name == run_name]
-        text += replacement(source, "spec.containers.*.env.[name=MFUD_RUN].valueFrom", templates)
+        text += replacement(source, "spec.containers.*.env.[name=MFUD_RUN].valueFrom", templates, unless="run")
     return text
 
 
-def replacement(source: str, target: str, templates: list[Template]) -> str:
+def replacement(source: str, target: str, templates: list[Template], unless: str = "") -> str:
     text = f'  - source: {{ kind: Pod, name: mfud-sidecar, fieldPath: "{source}" }}\n    targets:\n'
     for template in templates:
-        skipped = ", ".join(filter(None, ["all", template.unless]))
+        skipped = ", ".join(filter(None, ["all", template.unless, unless]))
+        labels = ", ".join(filter(None, [f"mfud-skip notin ({skipped})", template.only_with]))
+        group = f'group: "{template.group}", ' if template.group else ""
+        path = ".".join(filter(None, [template.path, target]))
         text += (
-            f'      - select: {{ kind: {template.kind}, labelSelector: "mfud-skip notin ({skipped})" }}\n'
-            f'        fieldPaths: ["{template.path}.{target}"]\n'
+            f'      - select: {{ {group}kind: {template.kind}, labelSelector: "{labels}" }}\n'
+            f'        fieldPaths: ["{path}"]\n'
             "        options: { create: true }\n"
         )
     return text

@@ -6,21 +6,20 @@ those in the folder that MFUD_TEST_CRDS names, if any; their pod templates are a
 
 import json
 import os
-import secrets
 import subprocess
 import sys
 
 import pytest
 import yaml
 
-from support.cluster_tools import conda
-from support.process import ROOT, background, eventually, free_port
+from support import kubernetes
+from support.kubernetes import CRDS
+from support.process import ROOT
 from support.rules import rule_groups
 
 pytestmark = pytest.mark.slow
 
 KUBERNETES = ROOT / "deploy/kubernetes"
-CRDS = os.environ.get("MFUD_TEST_CRDS")
 RUN_LABELS = {
     "job": "batch.kubernetes.io/job-name",
     "jobset": "jobset.sigs.k8s.io/jobset-name",
@@ -31,43 +30,12 @@ RUN_LABELS = {
 
 @pytest.fixture(scope="module")
 def programs():
-    packages = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"]
-    return conda("kubernetes", ["kube-apiserver", "kubectl", "etcd"], packages)
+    return kubernetes.programs()
 
 
 @pytest.fixture(scope="module")
-def kubectl(programs, tmp_path_factory):
-    """Runs kubectl against an API server that has the namespaces `default` and `restricted`."""
-    folder, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex()
-    clients, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
-    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True)
-    (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
-    (folder / "kubeconfig").touch()
-    etcd = f"""--data-dir etcd --unsafe-no-fsync --listen-client-urls {clients} --advertise-client-urls {clients}
-        --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}"""
-    server = f"""--etcd-servers {clients} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port}
-        --endpoint-reconciler-type none --cert-dir certs --token-auth-file tokens --authorization-mode RBAC
-        --service-account-issuer https://127.0.0.1:{port} --service-account-key-file key
-        --service-account-signing-key-file key --service-cluster-ip-range 10.0.0.0/24
-        --disable-admission-plugins ServiceAccount --allow-privileged"""
-    access = f"""--kubeconfig kubeconfig --cache-dir cache --server https://127.0.0.1:{port} --token {token}
-        --certificate-authority certs/apiserver.crt"""
-
-    def run(*args, **options):
-        command = [programs["kubectl"], *access.split(), *args]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
-
-    with (
-        background([programs["etcd"], *etcd.split()], folder / "etcd.log", cwd=folder),
-        background([programs["kube-apiserver"], *server.split()], folder / "server.log", cwd=folder),
-    ):
-        eventually(lambda: "default" in run("get", "namespaces").stdout, 240, (folder / "server.log").read_text)
-        run("create", "namespace", "restricted", check=True)
-        levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
-        run("label", "namespace", "restricted", *levels, check=True)
-        if CRDS:
-            run("apply", "--server-side", "-f", os.path.abspath(CRDS), check=True)
-            run("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s", check=True)
+def kubectl(tmp_path_factory):
+    with kubernetes.api_server(tmp_path_factory.mktemp("kubernetes")) as run:
         yield run
 
 
@@ -155,8 +123,8 @@ def test_an_example_is_accepted_and_wired(kustomize, objections, kind, vendor):
 @pytest.mark.parametrize(("sidecar", "passes"), [("basic", True), ("nvidia", True), ("neuron", False)])
 def test_pod_security_restricted(kustomize, objections, sidecar, passes):
     (job,) = kustomize(KUBERNETES / "sidecar" / sidecar, workload("job"))
-    for resource in (job, as_pod(job["spec"]["template"])):
-        found = objections([resource], "restricted")
+    for checked in (job, as_pod(job["spec"]["template"])):
+        found = objections([checked], "restricted")
         assert found == "" if passes else 'container "mfud" must not set securityContext.privileged' in found
 
 
@@ -202,3 +170,47 @@ def test_a_label_leaves_a_workload_or_a_role_alone(kustomize):
     assert built["Job"] == job
     ((role, replicas),) = built["PyTorchJob"]["spec"]["pytorchReplicaSpecs"].items()
     assert (role, replicas["template"]["spec"]["initContainers"][0]["name"]) == ("Worker", "mfud")
+
+
+def manifest(api, kind, spec, **labels):
+    return {"apiVersion": api, "kind": kind, "metadata": {"name": "llama", "labels": labels}, "spec": spec}
+
+
+def pod_template():
+    return workload("job")["spec"]["template"]
+
+
+@pytest.mark.heavy
+def test_the_component_reaches_other_kinds(kustomize, objections):
+    def groups():
+        return {"workerGroupSpecs": [{"template": pod_template()}]}
+
+    roles = {"leaderTemplate": pod_template(), "workerTemplate": pod_template()}
+    kinds = [
+        manifest("batch.volcano.sh/v1alpha1", "Job", {"tasks": [{"template": pod_template()}]}),
+        manifest("ray.io/v1", "RayJob", {"rayClusterSpec": groups()}),
+        manifest("ray.io/v1", "RayCluster", groups()),
+        manifest("kubeflow.org/v2beta1", "MPIJob", {"mpiReplicaSpecs": {"Worker": {"template": pod_template()}}}),
+        manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", {"leaderWorkerTemplate": roles}, mfud="leader"),
+        manifest("apps/v1", "StatefulSet", {"template": pod_template()}, mfud="enabled"),
+        manifest("v1", "Pod", pod_template()["spec"], mfud="enabled"),
+    ]
+    pods = [as_pod(template) for template in templates(kustomize(KUBERNETES / "sidecar/nvidia", *kinds))]
+    assert [pod["spec"]["initContainers"][0]["name"] for pod in pods] == ["mfud"] * 8
+    assert all(pod["spec"]["containers"][0]["env"][-1]["name"] == "MFUD_RUN" for pod in pods)
+    assert objections(pods, "restricted") == ""
+
+    database = manifest("apps/v1", "StatefulSet", {"template": pod_template()}, app="redis")
+    assert kustomize(KUBERNETES / "sidecar/nvidia", database) == [database]
+
+
+@pytest.mark.heavy
+def test_a_job_may_name_its_own_run(kustomize, objections):
+    job = workload("job")
+    job["metadata"]["labels"] = {"mfud-skip": "run"}
+    job["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "MFUD_RUN", "value": "mine"}]
+    (built,) = kustomize(KUBERNETES / "sidecar/basic", job)
+    spec = built["spec"]["template"]["spec"]
+    assert spec["initContainers"][0]["name"] == "mfud"
+    assert spec["containers"][0]["env"] == [{"name": "MFUD_RUN", "value": "mine"}]
+    assert objections([built]) == ""

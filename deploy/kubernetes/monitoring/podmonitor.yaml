@@ -16,3 +16,4 @@ spec:
         # An address passes on to other pods, whose figures the rules would then mix with this one's.
         - { action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_name] }
         - { action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name] }
+        - { action: replace, targetLabel: team, sourceLabels: [__meta_kubernetes_pod_label_team] }

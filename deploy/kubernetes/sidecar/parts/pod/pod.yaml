@@ -1,4 +1,4 @@
-# What ../inject copies into a workload. This Pod itself is never applied.
+# What ../inject and the Helm chart copy into a workload. This Pod itself is never applied.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -47,5 +47,10 @@ spec:
         - { name: job, valueFrom: { fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/job-name']" } } }
         - { name: jobset, valueFrom: { fieldRef: { fieldPath: "metadata.labels['jobset.sigs.k8s.io/jobset-name']" } } }
         - { name: pytorchjob, valueFrom: { fieldRef: { fieldPath: "metadata.labels['training.kubeflow.org/job-name']" } } }
+        - { name: volcano, valueFrom: { fieldRef: { fieldPath: "metadata.labels['volcano.sh/job-name']" } } }
+        - { name: ray, valueFrom: { fieldRef: { fieldPath: "metadata.labels['ray.io/cluster']" } } }
+        - { name: lws, valueFrom: { fieldRef: { fieldPath: "metadata.labels['leaderworkerset.sigs.k8s.io/name']" } } }
+        - { name: statefulset, valueFrom: { fieldRef: { fieldPath: "metadata.labels['app.kubernetes.io/name']" } } }
+        - { name: pod, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
   volumes:
     - { name: mfud, emptyDir: {} }

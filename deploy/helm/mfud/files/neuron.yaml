@@ -1,0 +1,1 @@
+../../../kubernetes/sidecar/parts/neuron/kustomization.yaml

@@ -1,0 +1,1 @@
+../../../kubernetes/sidecar/parts/nvidia/kustomization.yaml

@@ -1,0 +1,1 @@
+../../../kubernetes/sidecar/parts/pod/pod.yaml

@@ -1,0 +1,1 @@
+../../../kubernetes/monitoring/podmonitor.yaml
