@@ -23,7 +23,7 @@ def helm_program():
 
 @contextlib.contextmanager
 def api_server(folder):
-    """Gives a function that runs kubectl. There are the namespaces `default` and `restricted`, and folder/kubeconfig."""
+    """Gives a function that runs kubectl. It makes the namespace `restricted`, and folder/kubeconfig."""
     found, token = programs(), secrets.token_hex()
     clients, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
     subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True)
