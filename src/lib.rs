@@ -29,6 +29,9 @@ mod protocol;
 mod report;
 mod socket;
 mod text;
+#[allow(dead_code)]
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
+mod trace;
 mod web;
 
 #[doc(hidden)]
