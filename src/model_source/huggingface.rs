@@ -2,24 +2,25 @@
 //!
 //! The `hf-hub` crate takes a file of any size, and fails on mirrors that name the commit only in answer to HEAD.
 
-use std::fs;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::Path;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::blocking::{Client, Response};
-use reqwest::header::{AUTHORIZATION, HeaderMap};
+use reqwest::header::{AUTHORIZATION, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode};
 
-use super::{MAX_BYTES, shown};
+use super::cache::{self, variable};
+use super::{Found, MAX_BYTES};
 use crate::text::{Printable, root_cause};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
 const REDIRECTS: usize = 5;
 const PROXY_VARIABLES: [&str; 6] = ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
@@ -32,6 +33,8 @@ pub struct Id {
 struct Remote {
     url: String,
     token: Option<String>,
+    /// No retry begins after this.
+    deadline: Instant,
 }
 
 struct Download {
@@ -55,16 +58,10 @@ impl Id {
     /// The first of `files` that the model has.
     ///
     /// The cache is asked first: it holds what training has loaded.
-    pub fn fetch_first(&self, files: &'static [&'static str]) -> Result<PathBuf> {
-        let home = home()?;
-        let cache = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
-        let folder =
-            cache.map_or(home.join("hub"), PathBuf::from).join(format!("models--{}", self.name.replace('/', "--")));
-        let (snapshots, reference) = (folder.join("snapshots"), folder.join("refs").join(&self.revision));
-        let known = fs::read_to_string(&reference).ok();
-        let snapshot = snapshots.join(known.as_deref().map_or(&*self.revision, str::trim));
-        if let Some(path) = files.iter().map(|file| snapshot.join(file)).find(|path| path.is_file()) {
-            return Ok(path);
+    pub fn fetch_first(&self, files: &'static [&'static str]) -> Result<Found> {
+        let cached = cache::Entry::of(&self.name, &self.revision);
+        if let Some(path) = cached.as_ref().and_then(|cached| cached.first_of(files)) {
+            return Ok(Found::on_disk(path));
         }
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_set(name));
         if let Some(name) = offline {
@@ -74,15 +71,14 @@ impl Id {
         let endpoint = variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.into());
         let url =
             format!("{}/{}/resolve/{}", endpoint.trim_end_matches('/'), self.name, self.revision.replace('/', "%2F"));
-        let remote = Remote { url, token: token(home)? };
-        let Download { file, commit, bytes } = within_timeout(move || remote.download_first(files))?;
-        let path = snapshots.join(&commit).join(file);
-        store(&path, &bytes)?;
-        // A revision that the cache knows stays where it is: the weights of the new commit are not there.
-        if known.is_none() && commit != self.revision {
-            store(&reference, commit.as_bytes())?;
-        }
-        Ok(path)
+        let timeout = timeout();
+        let remote = Remote { url, token: token()?, deadline: Instant::now() + timeout };
+        let Download { file, commit, bytes } = within(timeout, move || remote.download_first(files))?;
+        // A sidecar's root is read-only, and the cache only saves the next download.
+        Ok(match cached.and_then(|cached| cached.store(&commit, file, &bytes).ok()) {
+            Some(path) => Found::on_disk(path),
+            None => Found { path: Path::new(&self.name).join(file), unsaved: Some(bytes) },
+        })
     }
 }
 
@@ -102,8 +98,33 @@ impl Remote {
         bail!("the Hub has no such model, or it has no {}", files[0])
     }
 
-    /// `None` if there is no such file.
+    /// `None` if there is no such file. A Hub that is busy or failing is asked again for as long as there is time.
     fn ask(&self, method: Method, file: &str, redirects: usize) -> Result<Option<Response>> {
+        let mut back_off = FIRST_WAIT;
+        loop {
+            let response = self.send(method.clone(), file, redirects)?;
+            let status = response.status();
+            if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
+                return match status {
+                    StatusCode::NOT_FOUND => Ok(None),
+                    _ if status.is_client_error() => Err(refusal(&response)),
+                    _ => Ok(Some(response)),
+                };
+            }
+            // All the nodes of a job ask at once. The random part keeps them from coming back at once, too.
+            let wait = asked_wait(response.headers()).unwrap_or_default().max(back_off);
+            let wait = wait + back_off.mul_f64(fastrand::f64());
+            if Instant::now() + wait >= self.deadline {
+                let (status, seconds) = (status.as_u16(), wait.as_secs_f64().ceil());
+                let problem = format!("the Hub answered {status}, and HF_HUB_DOWNLOAD_TIMEOUT leaves no time");
+                return Err(with_proxy_hint(format!("{problem} to ask again in {seconds} s")));
+            }
+            std::thread::sleep(wait);
+            back_off = (2 * back_off).min(LONGEST_WAIT);
+        }
+    }
+
+    fn send(&self, method: Method, file: &str, redirects: usize) -> Result<Response> {
         let client = || {
             let policy = if redirects == 0 { Policy::none() } else { Policy::limited(redirects) };
             Client::builder().user_agent(concat!("mfud/", env!("CARGO_PKG_VERSION"))).redirect(policy).timeout(None)
@@ -114,11 +135,18 @@ impl Remote {
         if let Some(token) = &self.token {
             request = request.headers(HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {token}").parse()?)]));
         }
-        match request.send().and_then(Response::error_for_status) {
-            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
-            outcome => outcome.map(Some).map_err(explain),
-        }
+        // Without the URL, in which an endpoint may carry a password.
+        request.send().map_err(|error| {
+            with_proxy_hint(format!("cannot reach the Hub ({})", Printable(&root_cause(error.without_url()))))
+        })
     }
+}
+
+/// The seconds in `Retry-After`, or in the Hub's own `RateLimit: "resolvers";r=0;t=55` once no request remains.
+fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    let until_reset = || Some(headers.get("RateLimit")?.to_str().ok()?.split_once(";r=0;t=")?.1);
+    let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()).or_else(until_reset)?;
+    Some(Duration::from_secs(seconds.parse::<u32>().ok()?.into()))
 }
 
 /// It becomes a folder's name.
@@ -127,64 +155,52 @@ fn commit_of(response: &Response) -> Option<String> {
     response.headers().get("X-Repo-Commit")?.to_str().ok().filter(is_hash).map(String::from)
 }
 
-/// A plain file, as the Hub's own client stores where there are no links. A trainer never sees half of it.
-fn store(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(bytes)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}; set HF_HOME to a folder that can be written", shown(path)))
+fn timeout() -> Duration {
+    let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
+    seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
 }
 
 /// One deadline for all the requests and lookups of names. A download that is given up ends with the process.
-fn within_timeout(download: impl FnOnce() -> Result<Download> + Send + 'static) -> Result<Download> {
-    let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
-    let timeout = seconds.map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
+fn within(timeout: Duration, download: impl FnOnce() -> Result<Download> + Send + 'static) -> Result<Download> {
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("hub".into()).spawn(move || sender.send(download()))?;
     let late = || format!("the Hub did not answer within {} s (HF_HUB_DOWNLOAD_TIMEOUT)", timeout.as_secs());
     receiver.recv_timeout(timeout).ok().with_context(late)?
 }
 
-/// Leaves out the URL, in which an endpoint may carry a password.
-fn explain(error: reqwest::Error) -> anyhow::Error {
-    let problem = match error.status().map(|status| status.as_u16()) {
-        Some(status @ (401 | 403)) => {
-            format!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
+/// The Hub gives the reason for a refusal in a header. A mirror may not, but a firewall says 403, not 401.
+fn refusal(response: &Response) -> anyhow::Error {
+    let is_hubs = ["X-Error-Code", "X-Error-Message"].iter().any(|name| response.headers().contains_key(*name));
+    match response.status().as_u16() {
+        status @ (401 | 403) if is_hubs || (status == 401 && proxy_variable().is_none()) => {
+            anyhow!("the Hub answered {status}: the model is gated, private or absent; check its name, and HF_TOKEN")
         }
-        Some(status) => format!("the Hub answered {status}"),
-        None => format!("cannot reach the Hub ({})", Printable(&root_cause(error.without_url()))),
-    };
-    match PROXY_VARIABLES.into_iter().find(|name| variable(name).is_some()) {
+        status @ (401 | 403 | 407) => with_proxy_hint(format!(
+            "a proxy, firewall or mirror refused the request with {status}: the answer is not the Hub's own"
+        )),
+        status => with_proxy_hint(format!("the Hub answered {status}")),
+    }
+}
+
+fn with_proxy_hint(problem: String) -> anyhow::Error {
+    match proxy_variable() {
         Some(name) => anyhow!("{problem}; if the proxy in {name} is at fault, add the Hub's host to NO_PROXY"),
         None => anyhow!(problem),
     }
 }
 
-fn home() -> Result<PathBuf> {
-    let caches =
-        || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let home = variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")));
-    home.context("there is no home folder for the Hub's cache; set HF_HOME")
+fn proxy_variable() -> Option<&'static str> {
+    PROXY_VARIABLES.into_iter().find(|name| variable(name).is_some())
 }
 
-fn token(home: PathBuf) -> Result<Option<String>> {
+fn token() -> Result<Option<String>> {
     if is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
         return Ok(None);
     }
-    let saved = || fs::read_to_string(variable("HF_TOKEN_PATH").map_or(home.join("token"), PathBuf::from)).ok();
-    let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved);
+    let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(cache::saved_token);
     let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     ensure!(token.iter().flat_map(|token| token.chars()).all(|c| c.is_ascii_graphic()), "the Hub token is malformed");
     Ok(token)
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn is_set(name: &str) -> bool {

@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,13 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if self.path.startswith("/org/silent/"):
             self.server.done.wait(60)
             return b""
+        if self.server.refusals:
+            status, headers = self.server.refusals.pop(0)
+            self.send_response(status)
+            for header in {**headers, "Content-Length": "0"}.items():
+                self.send_header(*header)
+            self.end_headers()
+            return b""
         value = self.server.files.get(self.path)
         if value is None or ("/gated/" in self.path and self.headers["Authorization"] != "Bearer hf_test"):
             self.send_error(404 if value is None else 401)
@@ -182,7 +190,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.done = [], threading.Event()
+        server.requests, server.refusals, server.done = [], [], threading.Event()
         server.is_mirror, server.commit = False, "c" * 40
         server.files = {
             "/org/llama/resolve/main/config.json": {**CONFIG, "auto_map": {"AutoConfig": "remote.Config"}},
@@ -256,6 +264,44 @@ def test_a_hub_that_fails_is_explained(hub):
     assert "no such model" in error("org/absent", env=hub.env)
     assert "did not answer" in error("org/silent", env={**hub.env, "HF_HUB_DOWNLOAD_TIMEOUT": "1"})
     assert "cannot reach" in error("org/llama", env={**hub.env, "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"})
+
+
+def test_a_busy_or_failing_hub_is_asked_again_when_it_says(hub):
+    hub.refusals = [(503, {}), (429, {"Retry-After": "2"})]
+    began = time.monotonic()
+    assert_counts("org/llama", LLAMA, env=hub.env)
+    assert len(hub.requests) == 3 and time.monotonic() - began > 2
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "200"}, {"RateLimit": '"resolvers";r=0;t=200'}])
+def test_a_wait_beyond_the_timeout_is_not_begun(hub, headers):
+    hub.refusals = [(429, headers)]
+    message = error("org/llama", env=hub.env)
+    assert all(words in message for words in ("429", "HF_HUB_DOWNLOAD_TIMEOUT", "201 s")) and len(hub.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "is_gated"),
+    [(403, {"X-Error-Code": "GatedRepo"}, True), (401, {}, False), (403, {}, False), (407, {}, False)],
+)
+def test_a_proxys_refusal_is_told_from_the_hubs(hub, status, headers, is_gated):
+    hub.refusals = [(status, headers)]
+    message = error("org/llama", env={**hub.env, "HTTP_PROXY": hub.env["HF_ENDPOINT"]})
+    assert ("gated" in message, "HTTP_PROXY" in message, len(hub.requests)) == (is_gated, not is_gated, 1)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(hub, tmp_path):
+    (tmp_path / "home").touch()  # permissions would not stop root
+    assert_counts("org/llama", LLAMA, env=hub.env)
+    assert_counts("org/tuned", LORA, env=hub.env)
+
+
+@pytest.mark.parametrize("home", ["~/hf", "$HOME/hf", "${HOME}/hf"])
+def test_the_home_of_the_cache_and_the_token_is_expanded(hub, home, tmp_path):
+    (tmp_path / "hf").mkdir()
+    (tmp_path / "hf/token").write_text("hf_test")
+    assert_counts("org/gated", LLAMA, env={**hub.env, "HOME": str(tmp_path), "HF_HOME": home}, cwd=tmp_path)
+    assert (tmp_path / "hf/hub/models--org--gated/refs/main").exists()
 
 
 def test_answers_that_are_no_config_of_a_hub_stay_out_of_the_cache(hub, tmp_path):
