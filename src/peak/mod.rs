@@ -227,6 +227,8 @@ impl std::fmt::Display for UnknownDevice {
         write!(f, "unknown device \"{}\"", Printable(&self.name))?;
         if self.name.split(' ').any(|word| word == "MIG") {
             write!(f, ": a MIG slice has no published peak")?;
+        } else if self.name.contains(" partition") {
+            write!(f, ": a partition has only its share of the GPU's peak")?;
         } else if !self.similar.is_empty() {
             write!(f, " (similar: {})", Printable(&self.similar.join(", ")))?;
         }

@@ -17,6 +17,16 @@ def test_peaks_are_dense_and_neuron_ones_are_per_logical_core():
     assert [peaks(name)["bf16"] for name in ("trn1", "trn2-lnc1", "trn2-lnc2")] == [190 / 2, 667 / 8, 667 / 4]
 
 
+@pytest.mark.torch
+def test_tpus_have_the_names_and_peaks_that_jax_gives_them():
+    from jax._src.pallas.mosaic import tpu_info
+
+    # A device is a whole chip of two cores on v4 and v5p, and one core on the others.
+    for kind, cores in {"TPU v4": 2, "TPU v5 lite": 1, "TPU v5": 2, "TPU v6 lite": 1, "TPU7x": 1}.items():
+        core = tpu_info.get_tpu_info_for_chip(tpu_info.chip_version_from_device_kind(kind), 1)
+        assert peaks(kind)["bf16"] == pytest.approx(cores * core.bf16_ops_per_second / 1e12, rel=0.005)
+
+
 def test_one_device_is_shown_with_its_source_and_what_is_unpublished():
     lines = [" ".join(line.split()) for line in mfud("devices", "a100").stdout.splitlines()]
     assert {"A100 SXM", "bf16 312 TFLOP/s, dense", "fp8 no published figure", "Confidence high"} <= set(lines)
@@ -28,7 +38,9 @@ def test_one_device_is_shown_with_its_source_and_what_is_unpublished():
     [
         ("h100", "H100 SXM, H100 PCIe, H100 NVL"),
         ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "MIG slice"),
-        ("tpu", "[[peaks]]"),
+        ("tpu", "TPU v4, TPU v5e"),
+        ("AMD Instinct MI300X partitioned", "its share"),
+        ("acme", "[[peaks]]"),
     ],
 )
 def test_an_unknown_name_is_an_error_with_a_way_out(name, hint):
@@ -42,7 +54,7 @@ def test_the_list_says_what_this_node_has(tmp_path):
     nvml.set(2, mig=1)
     monitor = NeuronMonitor(tmp_path, neuron_report("trn2-lnc2"))
     listing = json.loads(mfud("devices", "--json", "--neuron-monitor", monitor.program, env=nvml.env).stdout)
-    assert {device["vendor"] for device in listing["devices"]} == {"nvidia", "amd", "aws"}
+    assert {device["vendor"] for device in listing["devices"]} == {"nvidia", "amd", "aws", "google", "intel"}
     assert [(kind["name"], kind["count"], kind["known_as"]) for kind in listing["detected"]] == [
         ("NVIDIA A100-SXM4-80GB", 2, "A100 SXM"),
         ("NVIDIA A100-SXM4-80GB MIG", 1, None),
