@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mfud import _job, _nvml
+from mfud import _chips, _job, _nvml
 
 _MOST_CORES = 4096
 
@@ -33,19 +33,26 @@ def locate(declared: Any, module: Any, training: bool) -> Device:
         return _cuda_device(int(ordinal[1]))
     found = _from_framework(module, training) or _from_environment()
     if isinstance(declared, Mapping):
+        if isinstance(declared.get("name"), str):
+            declared = {**declared, "name": _chips.at_own_lnc(declared["name"])}
         identified = "uuid" in declared or "index" in declared
         return found._replace(fields=dict(declared) if identified else {**found.fields, **declared})
-    if named and not re.fullmatch(r"(cuda|xla)(:\d+)?", named):
-        return found._replace(fields={**found.fields, "name": named})
+    if named and not re.fullmatch(r"(cuda|xla|hpu)(:\d+)?", named):
+        return found._replace(fields={**found.fields, "name": _chips.at_own_lnc(named)})
     return found
 
 
 def _from_framework(module: Any, training: bool) -> Device | None:
     torch = sys.modules.get("torch")
+    # First, since Gaudi's migration toolkit makes torch.cuda answer for its devices too.
+    if (hpu := sys.modules.get("habana_frameworks.torch.hpu")) and hpu.is_initialized():
+        return Device({"name": hpu.get_device_name()})
     if torch and torch.cuda.is_initialized() and (device := _torch_gpu(torch, module)):
         return device
     if "torch_xla" in sys.modules or "torch_neuronx" in sys.modules:
         kind = os.environ.get("PJRT_DEVICE", "NEURON")
+        if kind == "TPU" and (tpu := _chips.xla_tpu(sys.modules.get("torch_xla"))):
+            return Device(tpu)
         return Device(_neuron_cores() if kind == "NEURON" and _has_neuron() else {"name": f"xla {kind.lower()}"})
     if jax := _job.started_jax():
         device = _jax_devices(jax.local_devices())
@@ -61,8 +68,8 @@ def _torch_gpu(torch: Any, module: Any) -> Device | None:
     ordinals = sorted({p.device.index for p in module.parameters() if p.is_cuda}) if module is not None else []
     if len(ordinals) > 1:
         gpus = [_cuda_device(ordinal) for ordinal in ordinals]
-        names = sorted({gpu.fields["name"] for gpu in gpus})
-        return Device({**gpus[0].fields, "name": " + ".join(names), "count": len(gpus)})
+        names = " + ".join(sorted({gpu.fields.get("name", "") for gpu in gpus}))
+        return Device({**gpus[0].fields, **({"name": names} if names else {}), "count": len(gpus)})
     if ordinals:
         return _cuda_device(ordinals[0])
     # Pinned memory alone starts CUDA, and a script may never call set_device: go by where the tensors are.
@@ -78,11 +85,11 @@ def _cuda_device(ordinal: int) -> Device:
     if not torch or not torch.cuda.is_initialized():
         return Device(_visible_gpu(ordinal))
     properties = torch.cuda.get_device_properties(ordinal)
-    fields = {"name": properties.name}
-    if not torch.version.hip:
-        prefix = "MIG" if "MIG" in properties.name else "GPU"
-        fields.update({"uuid": f"{prefix}-{properties.uuid}"} if hasattr(properties, "uuid") else _visible_gpu(ordinal))
-    return Device(fields, ordinal)
+    if torch.version.hip:
+        return Device(_chips.hip_gpu(properties), ordinal)
+    prefix = "MIG" if "MIG" in properties.name else "GPU"
+    identity = {"uuid": f"{prefix}-{properties.uuid}"} if hasattr(properties, "uuid") else _visible_gpu(ordinal)
+    return Device({"name": properties.name, **identity}, ordinal)
 
 
 def _visible_gpu(ordinal: int) -> dict[str, Any]:
@@ -96,6 +103,9 @@ def _jax_devices(devices: list[Any]) -> Device:
         return Device(_CPU.fields)  # JAX queues work even there, so the host's clock does not time it
     if first.platform == "neuron":
         return Device({**_neuron_cores(), "count": len(devices)})
+    if "AMD" in first.device_kind:
+        name = _chips.amd_name(first.device_kind, getattr(first, "core_count", None))
+        return Device({"name": name, "count": len(devices)})
     identity = _visible_gpu(first.local_hardware_id) if first.platform == "gpu" else {}
     return Device({**identity, "name": first.device_kind, "count": len(devices)})
 
@@ -117,7 +127,11 @@ def _has_neuron() -> bool:
 
 
 def _neuron_cores() -> dict[str, Any]:
-    """The rank's logical cores. They go without a name, because the daemon's sampler knows the chip."""
+    """The rank's logical cores. They mostly go without a name, because the daemon's sampler knows the chip."""
+    return {**_chips.trainium_core(), **_visible_cores()}
+
+
+def _visible_cores() -> dict[str, Any]:
     cores: list[int] = []
     for first, last in re.findall(r"(\d+)(?:\s*-\s*(\d+))?", os.environ.get("NEURON_RT_VISIBLE_CORES", "")):
         cores += range(int(first), int(last or first) + 1)[:_MOST_CORES]

@@ -26,6 +26,10 @@ pub struct Args {
     #[arg(long, env = "MFUD_NEURON_MONITOR", value_name = "PROGRAM")]
     neuron_monitor: Option<PathBuf>,
 
+    /// Where the node's sysfs is mounted, from which AMD's GPUs are read
+    #[arg(long, env = "MFUD_SYSFS", value_name = "FOLDER", default_value = hardware::SYSFS)]
+    sysfs: PathBuf,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -42,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let listing = match &args.name {
         Some(name) => Listing { devices: std::slice::from_ref(table.require(name)?), detected: None },
         None => {
-            let options = hardware::Options::for_survey(args.neuron_monitor);
+            let options = hardware::Options::for_survey(args.neuron_monitor, args.sysfs);
             let detected = Detected::among(&Samplers::survey(&options, &table)?.devices, &table);
             Listing { devices: table.devices(), detected: Some(detected) }
         }

@@ -16,6 +16,7 @@ use super::reading::{Disk, NeuronNode, Reading};
 #[strum(serialize_all = "lowercase")]
 pub enum Source {
     Nvml,
+    Amdgpu,
     Neuron,
     Disk,
     /// The GPUs of `mfud demo`.

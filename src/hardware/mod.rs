@@ -4,6 +4,7 @@
 //! The accelerators' sources fill in the same [`Reading`], so the ledger treats all vendors alike. Only
 //! `mfud doctor` and the metrics of a vendor's own counters tell them apart.
 
+mod amdgpu;
 mod board;
 mod disk;
 mod neuron;
@@ -19,6 +20,8 @@ pub use board::{Board, Health, Snapshot, Source};
 pub use problem::Problem;
 pub use reading::{ByLabel, Means, Reading};
 pub use sampler::Samplers;
+
+pub const SYSFS: &str = "/sys";
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 #[group(id = "hardware")]
@@ -36,6 +39,10 @@ pub struct Options {
     #[arg(long, value_name = "FOLDER")]
     pub watch_disk: Vec<PathBuf>,
 
+    /// Where the node's sysfs is mounted, from which AMD's GPUs are read
+    #[arg(long, value_name = "FOLDER", default_value = SYSFS)]
+    pub sysfs: PathBuf,
+
     /// The demo posts readings of its own, so no real device is read.
     #[arg(skip)]
     pub simulated: bool,
@@ -43,8 +50,8 @@ pub struct Options {
 
 impl Options {
     /// For a command that looks at the devices once.
-    pub fn for_survey(neuron_monitor: Option<PathBuf>) -> Self {
-        Self { sample_every: Duration::from_secs(1), neuron_monitor, watch_disk: Vec::new(), simulated: false }
+    pub fn for_survey(neuron_monitor: Option<PathBuf>, sysfs: PathBuf) -> Self {
+        Self { sample_every: Duration::from_secs(1), neuron_monitor, watch_disk: Vec::new(), sysfs, simulated: false }
     }
 }
 

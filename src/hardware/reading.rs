@@ -10,8 +10,9 @@ pub type ByLabel = BTreeMap<&'static str, f64>;
 /// A GPU or a logical NeuronCore. What the device does not tell is `None` or empty, never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Reading {
-    /// NVML's index, or the logical NeuronCore's.
+    /// NVML's index, an AMD GPU's place by PCI address, or the logical NeuronCore's index.
     pub index: u32,
+    /// What a rank knows the device by: NVIDIA's UUID, or an AMD GPU's PCI address.
     pub uuid: Option<String>,
     /// A name that the peak table knows, if it knows the device.
     pub name: String,
@@ -19,10 +20,14 @@ pub struct Reading {
     pub driver: Option<String>,
     /// False for a device that was seen before and no longer answers.
     pub up: bool,
-    /// Cut into MIG slices, which the whole device's peak does not describe.
+    /// Cut into MIG slices or AMD's partitions, which the whole device's peak does not describe.
     pub partitioned: bool,
 
     pub utilization: Option<f64>,
+    /// The share of the time since the previous reading in which no kernel ran. `utilization` is a single look.
+    pub idle: Option<f64>,
+    /// Processes with a compute context. In a container the driver may leave out those of other containers.
+    pub processes: Option<u32>,
     pub tensor_active: Option<f64>,
     pub sm_active: Option<f64>,
     pub memory_active: Option<f64>,

@@ -6,11 +6,30 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::board::Round;
-use super::{Board, Options, Problem, Reading, Snapshot, Source, disk, neuron, nvml};
+use super::{Board, Options, Problem, Reading, Snapshot, Source, amdgpu, disk, neuron, nvml};
 use crate::peak::PeakTable;
 
 /// Receives each round's devices on the sampler's thread, and must not block.
 type Listener = Arc<dyn Fn(&[Reading]) + Send + Sync>;
+
+/// What a source's thread does until it is stopped.
+type Work = Box<dyn FnOnce(&Sampler) -> Result<(), Stopped> + Send>;
+
+/// Every source, with its period. A new one is a module, and a line here.
+fn sources(options: &Options, monitor: &neuron::Child) -> Vec<(Source, Duration, Work)> {
+    let Options { sample_every, sysfs, watch_disk, neuron_monitor, .. } = options.clone();
+    let mut sources: Vec<(Source, Duration, Work)> = vec![
+        (Source::Nvml, sample_every, Box::new(nvml::sample)),
+        (Source::Amdgpu, sample_every, Box::new(move |sampler| amdgpu::sample(sampler, &sysfs))),
+        (Source::Disk, sample_every, Box::new(move |sampler| disk::sample(sampler, &watch_disk))),
+    ];
+    if let Some(program) = neuron::program(neuron_monitor.as_deref()) {
+        let child = monitor.clone();
+        let work: Work = Box::new(move |sampler| neuron::supervise(sampler, &program, &child));
+        sources.push((Source::Neuron, neuron::period(sample_every), work));
+    }
+    sources
+}
 
 /// What the thread of one source works with.
 pub(super) struct Sampler {
@@ -72,21 +91,12 @@ impl Samplers {
     ) -> io::Result<Self> {
         let mut samplers = Self { running: Vec::new(), monitor: neuron::Child::default() };
         let listener: Listener = Arc::new(listener);
-        let mut sampler = |source, period| {
+        for (source, period, work) in sources(options, &samplers.monitor) {
             let (sender, running) = mpsc::channel();
             samplers.running.push(sender);
             let (peaks, board, listener) = (peaks.clone(), board.clone(), listener.clone());
-            Sampler { period, peaks, source, board, listener, running }
-        };
-
-        spawn(sampler(Source::Nvml, options.sample_every), nvml::sample)?;
-        if let Some(program) = neuron::program(options.neuron_monitor.as_deref()) {
-            let child = samplers.monitor.clone();
-            let sampler = sampler(Source::Neuron, neuron::period(options.sample_every));
-            spawn(sampler, move |sampler| neuron::supervise(sampler, &program, &child))?;
+            spawn(Sampler { period, peaks, source, board, listener, running }, work)?;
         }
-        let folders = options.watch_disk.clone();
-        spawn(sampler(Source::Disk, options.sample_every), move |sampler| disk::sample(sampler, &folders))?;
         Ok(samplers)
     }
 
@@ -122,7 +132,7 @@ impl Drop for Samplers {
     }
 }
 
-fn spawn(sampler: Sampler, work: impl FnOnce(&Sampler) -> Result<(), Stopped> + Send + 'static) -> io::Result<()> {
+fn spawn(sampler: Sampler, work: Work) -> io::Result<()> {
     sampler.post(Round { problem: Some(Problem::Starting), ..Round::default() }, Instant::now());
     std::thread::Builder::new().name(sampler.source.to_string()).spawn(move || work(&sampler)).map(drop)
 }

@@ -137,8 +137,22 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
     return NVML_SUCCESS;
 }
 
+/* With "utilization_swing" it is that much too high at one look, and too low at the next. */
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    ANSWER(*rates, ((nvmlUtilization_t){.gpu = number(GPU, "utilization"), .memory = 7}));
+    static unsigned looks[MAX_GPUS];
+    ENTER(GPU);
+    double swing = number(GPU, "utilization_swing") * (looks[GPU]++ % 2 ? 1 : -1);
+    *rates = (nvmlUtilization_t){.gpu = number(GPU, "utilization") + swing, .memory = 7};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    ENTER(GPU);
+    unsigned room = *count;
+    *count = number(GPU, "processes");
+    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++) infos[i] = (nvmlProcessInfo_t){.pid = 1000 + i};
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {

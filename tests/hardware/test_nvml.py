@@ -49,6 +49,8 @@ def test_eight_h100s_give_every_figure_in_base_units(sample):
     expected = {
         "up": 1,
         "utilization_ratio": 0.99,
+        "idle_ratio": 0.01,
+        "processes": 1,
         "tensor_active_ratio": 0.6,
         "sm_active_ratio": 0.9,
         "memory_active_ratio": 0.25,
@@ -85,6 +87,20 @@ def test_ofu_uses_the_mean_of_a_swinging_clock(sample):
     """One look at the clock would give 40% or 60%."""
     _, daemon = sample({**hardware.H100, "clock_swing": 305}, every="1s")
     near(daemon, "mfud_device_ofu_ratio", 0.5, rel=0.07)
+
+
+def test_idle_time_is_the_mean_of_a_period(sample):
+    """One look at utilization would give 10% or 70%."""
+    _, daemon = sample({**A100, "utilization": 60, "utilization_swing": 30}, every="800ms")
+    near(daemon, "mfud_device_idle_ratio", 0.4, rel=0.2)
+
+
+def test_processes_are_counted_unless_the_driver_hides_them(sample):
+    nvml, daemon = sample(gpus=3)
+    nvml.set(0, processes=0)
+    nvml.set(1, processes=0, utilization=0)
+    nvml.set(2, processes=3)
+    eventually(lambda: [daemon.scrape().get("mfud_device_processes", device=gpu) for gpu in range(3)] == [None, 0, 3])
 
 
 def test_an_a100_has_no_ofu_and_takes_its_traffic_from_counters(sample):

@@ -1,4 +1,4 @@
-"""Doubles of NVML and neuron-monitor (tests/doubles/), and the levers that tests pull on them."""
+"""Doubles of NVML, neuron-monitor (tests/doubles/) and sysfs, and the levers that tests pull on them."""
 
 import functools
 import importlib.metadata
@@ -26,6 +26,7 @@ H100 = {
     "name": "NVIDIA H100 80GB HBM3",
     "gpm": 1,
     "utilization": 99,
+    "processes": 1,
     "tensor": 60,
     "sm": 90,
     "dram": 25,
@@ -103,6 +104,45 @@ class Nvml:
 
     def hang(self, function, hangs=True):
         self.set(**{f"hang.{function}": int(hangs)})
+
+
+class Sysfs:
+    """A folder for `--sysfs`. The layout of a GPU's files follows real Radeons'; the values are made up."""
+
+    def __init__(self, folder):
+        self.root = Path(folder, "sys")
+        self.env = {"MFUD_SYSFS": str(self.root)}
+
+    def write(self, folder, files):
+        """None leaves a file out."""
+        for name, value in files.items():
+            if value is not None:
+                (self.root / folder / name).parent.mkdir(parents=True, exist_ok=True)
+                _replace(self.root / folder / name, f"{value}\n".encode())
+
+    def amd_gpu(self, card, address, pci_id="74A1", changes=None):
+        """By default a busy MI300X, which has no edge temperature and no average power."""
+        sensors = {
+            "power1_input": 700_000_000,
+            "power1_cap": 750_000_000,
+            "temp2_label": "junction",
+            "temp2_input": 71_000,
+            "temp3_label": "mem",
+            "temp3_input": 58_000,
+            "freq1_input": 1_900_000_000,
+            "freq2_input": 1_300_000_000,
+        }
+        files = {
+            "gpu_busy_percent": 97,
+            "mem_info_vram_used": 144 * GIB,
+            "mem_info_vram_total": 192 * GIB,
+            "current_compute_partition": "SPX",
+            "power/runtime_status": "active",
+            **{f"hwmon/hwmon4/{name}": value for name, value in sensors.items()},
+            **(changes or {}),
+            "uevent": f"DRIVER=amdgpu\nPCI_CLASS=120000\nPCI_ID=1002:{pci_id}\nPCI_SLOT_NAME={address}",
+        }
+        self.write(f"class/drm/card{card}/device", files)
 
 
 def neuron_report(name):

@@ -40,11 +40,13 @@ fn source(health: &Health, survey: &Snapshot, environment: Environment) -> Optio
         let status = if health.is_absent() { Verdict::None } else { Verdict::Failed };
         return Some(finding(status, problem.to_string()).advise(environment.advice(health.source, problem)));
     }
+    let driver = |vendor| {
+        let mut own = survey.devices.iter().filter(|device| device.vendor == vendor);
+        own.find_map(|device| device.driver.as_deref()).unwrap_or("of unknown version")
+    };
     match health.source {
-        Source::Nvml => {
-            let driver = survey.devices.iter().find_map(|device| device.driver.as_deref());
-            Some(finding(Verdict::Ok, format!("NVIDIA driver {}", driver.unwrap_or("of unknown version"))))
-        }
+        Source::Nvml => Some(finding(Verdict::Ok, format!("NVIDIA driver {}", driver("nvidia")))),
+        Source::Amdgpu => Some(finding(Verdict::Ok, format!("AMD driver {}", driver("amd")))),
         Source::Neuron if survey.devices.iter().any(|device| device.vendor == "aws") => {
             Some(finding(Verdict::Ok, "neuron-monitor reports".into()))
         }
@@ -64,7 +66,9 @@ fn peak(kind: &Detected, alike: &[&Reading]) -> Finding {
     }
     let finding =
         Finding::new("peak", Verdict::Warning, format!("none is known for {}, so there is no MFU", kind.name));
-    finding.advise(if alike.iter().any(|device| device.partitioned) {
+    finding.advise(if alike.iter().any(|device| device.partitioned && device.vendor == "amd") {
+        "A partition has the GPU's peak times its share of the compute units. Give that with --peak-tflops."
+    } else if alike.iter().any(|device| device.partitioned) {
         "A MIG slice has no published peak. Give the slice's with --peak-tflops."
     } else {
         "Give --peak-tflops, or add a [[peaks]] entry of that name to the config file."
@@ -79,6 +83,8 @@ fn ofu(alike: &[&Reading]) -> Finding {
             return Finding::new("ofu", Verdict::Ok, "from neuron-monitor's FLOP/s");
         }
         missing("no FLOP/s, or no peak to divide them by", "neuron-monitor gives FLOP/s from Neuron 2.7 on.")
+    } else if all(|device| device.vendor == "amd") {
+        missing("AMD gives the matrix cores' activity only to a profiler", "MFU does not need it.")
     } else if all(|device| device.ofu.is_some()) {
         Finding::new("ofu", Verdict::Ok, "GPM gives tensor activity")
     } else if all(|device| device.partitioned) {

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use crate::hardware::{Problem, Source};
 
+const AMDGPU_FAULT: &str = "Look for amdgpu's messages in the node's `dmesg`; the GPU or the node needs a reset.";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Environment {
@@ -36,6 +38,7 @@ impl Environment {
     /// The likely cause of a source's problem, and its fix.
     pub fn advice(self, source: Source, problem: &Problem) -> String {
         match problem {
+            Problem::GpuLost(..) if source == Source::Amdgpu => AMDGPU_FAULT.into(),
             Problem::NoDriver => format!("If this node has NVIDIA GPUs: {}", self.to_see_gpus()),
             Problem::NoLibrary => format!(
                 "Add the driver's library folder to LD_LIBRARY_PATH, if it is mounted (often /usr/local/nvidia/lib64). \
@@ -67,6 +70,7 @@ impl Environment {
                 Source::Nvml => "The driver hangs, and nvidia-smi probably does too. Look for an Xid in the node's \
                      `dmesg`; the GPU or the node needs a reset."
                     .into(),
+                Source::Amdgpu => AMDGPU_FAULT.into(),
                 Source::Neuron => format!("neuron-monitor must be able to open /dev/neuron*: {}", self.to_see_neuron()),
                 Source::Disk => "A network file system hangs: check its mount.".into(),
                 Source::Simulated => "Restart `mfud demo`.".into(),

@@ -1,4 +1,5 @@
-//! Accelerators and disks. `device` is NVML's index or the logical NeuronCore's, whose `uuid` is empty.
+//! Accelerators and disks. `device` is the index of a GPU or of a logical NeuronCore. `uuid` is NVIDIA's UUID, an AMD
+//! GPU's PCI address, and empty for a NeuronCore.
 
 use super::{Metric, Read, devices};
 
@@ -22,6 +23,16 @@ pub const METRICS: &[Metric] = &[
         name: "mfud_device_utilization_ratio",
         help: "The share of time in which the device ran anything. It says nothing about FLOPs.",
         read: Read::Device(|device| device.utilization),
+    },
+    Metric {
+        name: "mfud_device_idle_ratio",
+        help: "The share of the last sampling period in which an NVIDIA GPU ran no kernel.",
+        read: Read::Device(|device| device.idle),
+    },
+    Metric {
+        name: "mfud_device_processes",
+        help: "Compute processes on an NVIDIA GPU. The driver may leave out those of other containers.",
+        read: Read::Device(|device| device.processes.map(f64::from)),
     },
     Metric {
         name: "mfud_device_ofu_ratio",

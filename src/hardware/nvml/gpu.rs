@@ -44,8 +44,9 @@ pub struct Gpu<'a> {
     events: Option<EventSet<'a>>,
     activity: Activity<'a>,
     links: LinkCounters,
-    /// Looks at the SM clock since the previous reading.
+    /// Looks at the SM clock and at utilization since the previous reading.
     clocks: Vec<f64>,
+    utilizations: Vec<f64>,
     previous: Option<(Instant, Reading)>,
     max_gap: Duration,
 }
@@ -67,6 +68,7 @@ impl<'a> Gpu<'a> {
             activity: Activity::default(),
             links: LinkCounters::default(),
             clocks: Vec::new(),
+            utilizations: Vec::new(),
             previous: None,
             max_gap: sampler.max_age(),
             device,
@@ -90,7 +92,9 @@ impl<'a> Gpu<'a> {
         Some(counts)
     }
 
-    pub fn note_clock(&mut self) {
+    /// Notes the figures that change too fast for one look per reading.
+    pub fn look(&mut self) {
+        self.utilizations.extend(utilization(&self.device));
         if self.previous.as_ref().is_some_and(|(_, reading)| reading.utilization != Some(0.0)) {
             self.clocks.extend(self.device.clock_info(Clock::SM).map(hertz));
         }
@@ -110,7 +114,7 @@ impl<'a> Gpu<'a> {
     pub fn read(&mut self) -> Result<Reading, NvmlError> {
         let previous = self.previous.take().filter(|(at, _)| at.elapsed() <= self.max_gap);
         if previous.is_none() {
-            (self.activity, self.links, self.clocks) = Default::default();
+            (self.activity, self.links, self.clocks, self.utilizations) = Default::default();
         }
         let now = Instant::now();
         let mut reading = self.read_gauges()?;
@@ -125,13 +129,14 @@ impl<'a> Gpu<'a> {
         self.links.fill_in(&self.device, &mut reading);
 
         self.clocks.extend(reading.clock_hertz);
-        let clocks = std::mem::take(&mut self.clocks);
-        let mean_clock = (!clocks.is_empty()).then(|| clocks.iter().sum::<f64>() / clocks.len() as f64);
+        self.utilizations.extend(reading.utilization);
+        let (mean_clock, mean_utilization) = (take_mean(&mut self.clocks), take_mean(&mut self.utilizations));
         if let (Some(active), Some(clock), Some(reference)) = (reading.tensor_active, mean_clock, self.ofu_clock_hertz)
         {
             reading.ofu = Some(active * clock / reference);
         }
         if let Some((then, before)) = previous {
+            reading.idle = mean_utilization.map(|busy| 1.0 - busy);
             reading.means = means(&before, &reading, (now - then).as_secs_f64(), mean_clock);
         }
         self.previous = Some((now, reading.clone()));
@@ -149,9 +154,13 @@ impl<'a> Gpu<'a> {
                 Some((name, calls.check(device.total_ecc_errors(kind, EccCounter::Volatile))? as f64))
             })
             .collect();
+        let utilization = calls.check(utilization(device));
+        // A busy GPU without a process is used from a pid namespace that this one cannot see.
+        let is_credible = |count: &u32| *count > 0 || utilization == Some(0.0);
         let reading = Reading {
             up: true,
-            utilization: calls.check(device.utilization_rates()).map(|busy| f64::from(busy.gpu) / 100.0),
+            utilization,
+            processes: calls.check(device.running_compute_processes_count()).filter(is_credible),
             memory_used_bytes: memory.as_ref().map(|memory| memory.used as f64),
             memory_free_bytes: memory.as_ref().map(|memory| memory.free as f64),
             memory_total_bytes: memory.as_ref().map(|memory| memory.total as f64),
@@ -168,6 +177,15 @@ impl<'a> Gpu<'a> {
         };
         calls.verdict().map(|()| reading)
     }
+}
+
+fn utilization(device: &Device) -> Result<f64, NvmlError> {
+    Ok(f64::from(device.utilization_rates()?.gpu) / 100.0)
+}
+
+fn take_mean(looks: &mut Vec<f64>) -> Option<f64> {
+    let looks = std::mem::take(looks);
+    (!looks.is_empty()).then(|| looks.iter().sum::<f64>() / looks.len() as f64)
 }
 
 fn hertz(megahertz: impl Into<f64>) -> f64 {

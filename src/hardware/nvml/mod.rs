@@ -21,8 +21,8 @@ const MAX_GPUS: u32 = 256;
 /// The driver has fewer codes than this.
 const MAX_XID_CODES: usize = 256;
 /// At its power cap an H100's clock swings by 4% either way about once a second, and one look per round would put
-/// that error into OFU.
-const CLOCK_EVERY: Duration = Duration::from_millis(200);
+/// that error into OFU. Utilization, too, may cover only the last sixth of a second.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// Samples for good. A driver that is not there, or has lost all its GPUs, is loaded afresh until it works.
 pub fn sample(sampler: &Sampler) -> Result<(), Stopped> {
@@ -109,9 +109,9 @@ impl<'a> Session<'a> {
 
     /// Waits for the next round, and meanwhile follows what changes too fast for one look per round.
     fn watch_until(&mut self, next_round: Instant) -> Result<(), Stopped> {
-        while Instant::now() + CLOCK_EVERY + traffic::PCIE_GLANCE < next_round {
-            self.sampler.sleep_until(Instant::now() + CLOCK_EVERY)?;
-            self.gpus.values_mut().for_each(Gpu::note_clock);
+        while Instant::now() + LOOK_EVERY + traffic::PCIE_GLANCE < next_round {
+            self.sampler.sleep_until(Instant::now() + LOOK_EVERY)?;
+            self.gpus.values_mut().for_each(Gpu::look);
         }
         self.sampler.sleep_until(next_round - traffic::PCIE_GLANCE.min(self.sampler.period))?;
         self.gpus.values_mut().for_each(Gpu::begin_pcie_glance);
