@@ -82,8 +82,10 @@ impl Environment {
         match self {
             Self::Kubernetes => {
                 "give mfud's container NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=utility, and no GPU \
-                 request. Under the GPU Operator with CDI the pod also needs `runtimeClassName: nvidia`. GKE's plugin \
-                 and Bottlerocket ignore the variables: there, use `mfud run` in the trainer's container."
+                 request. Under the GPU Operator with CDI the pod also needs `runtimeClassName: nvidia`. Its NRI plugin \
+                 instead wants the pod annotation `nvidia.cdi.k8s.io/container.mfud: management.nvidia.com/gpu=all`, \
+                 and the namespace in NRI_MANAGEMENT_CDI_DEVICE_NAMESPACES. GKE's plugin and Bottlerocket ignore the \
+                 variables: there, use `mfud run` in the trainer's container."
             }
             Self::Docker => {
                 "start the container with `--gpus all`, and keep `utility` in NVIDIA_DRIVER_CAPABILITIES if that is set."
