@@ -15,7 +15,6 @@ _RANK_VARIABLES = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
 ]
 _JOB_VARIABLES = [
     ("SLURM_JOB_NAME", "SLURM_JOB_ID"),
@@ -26,6 +25,11 @@ _JOB_VARIABLES = [
 
 def disabled() -> bool:
     return os.environ.get("MFUD_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def is_off(variable: str) -> bool:
+    """For a feature that is on unless this variable says otherwise."""
+    return os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off")
 
 
 def number(*variables: str) -> int | None:

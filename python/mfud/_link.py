@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, Callable
 
+from mfud import _stacks
 from mfud._guard import guarded, warn_once
 from mfud._hello import encode
 
@@ -57,10 +58,12 @@ class Link:
         """The next report opens a new connection with this hello."""
         self._hello = encode({**hello, "capabilities": True})
         # An older connection stays open, since closing it first would show the rank as lost for a moment.
+        _stacks.withdraw(self.connection)
         self._replaced, self.connection = self.connection, None
 
     def report(self, report: dict[str, Any]) -> None:
         line = encode({**report, "dropped_messages": self.dropped_messages} if self.dropped_messages else report)
+        _stacks.yield_to_script()
         if self.connection:
             if len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
                 del self.backlog[self.backlog.rindex(b"\n", 0, -1) + 1 :]  # the new totals include the last line's
@@ -154,6 +157,7 @@ class Link:
             )
             return
         self.backlog, self._message_bytes_left, self._partial_reply, self._accepted = bytearray(), 0, b"", None
+        _stacks.offer(self.connection)
         # A new daemon takes its first report as a baseline. With the one before in that role, `report` counts.
         self._write(self._hello + self._last_report + report)
 
@@ -217,6 +221,7 @@ class Link:
 
     def _disconnect(self) -> None:
         if self.connection:
+            _stacks.withdraw(self.connection)
             self.connection.close()
         # A message of which nothing was sent waits for the next connection.
         if self._message_bytes_left and self._message_bytes_left < len(self.messages[0][1]):

@@ -9,6 +9,8 @@ import os
 import sys
 from typing import Any, Callable
 
+from mfud import _ending, _job, _stacks
+
 Owner = enum.Enum("Owner", "SCRIPT CALLBACK INJECTED_CALLBACK PLAIN_LOOP")
 """Who made a recorder: the script, a callback that the script added, or `mfud run` for a trainer or a plain loop."""
 _INJECTED = (Owner.INJECTED_CALLBACK, Owner.PLAIN_LOOP)
@@ -35,21 +37,38 @@ def claim(recorder: Any, owner: Owner) -> None:
         elif its_owner is Owner.CALLBACK and owner is not Owner.SCRIPT:
             other.close(finished=False)  # its training ended in an exception, or it would have been closed
     recorders[recorder] = owner
-    # A process that multiprocessing has forked ends without running `atexit`, and only a script can close its own.
+    # A process that multiprocessing has forked ends without running `atexit`.
     util = sys.modules.get("multiprocessing.util")
-    if owner is not Owner.SCRIPT and util and sys.modules["multiprocessing"].parent_process():
-        util.Finalize(None, lambda: recorder.close(finished=sys.exc_info()[0] in (None, SystemExit)), exitpriority=0)
+    if util and sys.modules["multiprocessing"].parent_process():
+        util.Finalize(None, _close_at_exit, (recorder,), exitpriority=0)
 
 
 def has_crashed() -> bool:
-    """At exit, whether an exception ended the program. Python keeps that exception, as a prompt keeps any."""
-    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    """At exit, whether the program has failed."""
+    return _ending.failure_at_exit() is not None
+
+
+def _close_at_exit(recorder: Any) -> None:
+    failure = _ending.failure_at_exit()
+    recorder.close(finished=failure is None, failure=failure)
+
+
+def _leave_to_parent() -> None:
+    for recorder in tuple(recorders):
+        recorder.abandon()
+    _stacks.forget()
+    _ending.forget_exits()
 
 
 @functools.cache
 def _register_process_hooks() -> None:
     # Without a goodbye, the daemon shows the rank as lost.
-    atexit.register(lambda: [each.close(finished=not has_crashed()) for each in tuple(recorders)])
+    atexit.register(lambda: [_close_at_exit(each) for each in tuple(recorders)])
     if hasattr(os, "register_at_fork"):
         # A forked loader worker that kept the socket open would hide its parent's death.
-        os.register_at_fork(after_in_child=lambda: [each.abandon() for each in tuple(recorders)])
+        os.register_at_fork(after_in_child=_leave_to_parent)
+
+
+# Now and not with the first recorder: `sys.exit(main())` looks the function up before `main` runs.
+if not _job.disabled():
+    _ending.watch_exits()

@@ -6,7 +6,7 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any, Callable
 
-from mfud import _batch, _cuda, _device, _hello, _job, _model, _rank, _wandb
+from mfud import _batch, _cuda, _device, _ending, _hello, _job, _model, _rank, _wandb
 from mfud._guard import guarded, warn_of, warn_once
 from mfud._link import Link
 from mfud._pauses import Pauses
@@ -167,13 +167,16 @@ class Recorder:
             self.link.poll()
 
     @guarded
-    def close(self, finished: bool) -> None:
+    def close(self, finished: bool, failure: dict[str, Any] | None = None) -> None:
         """Sends the last totals. The daemon shows the rank as lost unless it has `finished`."""
         if self.on_close:
             guarded(self.on_close)()
         if not self.is_open:
             return
         try:
+            if not finished:
+                # At once: the last totals may wait behind a device that hangs.
+                self.link.repeat_report(failure=failure or _ending.failure_now() or {})
             while self._pauses.current:
                 self.end_pause()
             self._report()

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from mfud import _ending
 from mfud._rank import Owner
 from mfud._recorder import Recorder
 from mfud._torch import is_compiling
@@ -106,14 +107,17 @@ class Tracker:
         return self._recorder.link.latest_window() or None
 
     def close(self) -> None:
-        """Sends the last totals and says goodbye. It also happens at exit, and at the end of a `with` block."""
-        self._recorder.close(finished=True)
+        """Sends the last totals and says goodbye. It also happens at exit, and at the end of a `with` block.
+
+        While an exception is being handled, as in a `finally` block, the rank has failed instead.
+        """
+        self._recorder.close(finished=_ending.failure_now() is None)
 
     def __enter__(self) -> Tracker:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._recorder.close(finished=error is None or (isinstance(error, SystemExit) and not error.code))
+        self._recorder.close(finished=_ending.describe(error) is None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _idle_tracker, ()  # a copy, in a checkpoint or a loader's worker, is not this rank

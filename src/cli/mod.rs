@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod accept;
 mod comm;
 mod compare;
 mod demo;
@@ -31,6 +32,7 @@ enum Command {
     Run(run::Args),
     Demo(demo::Args),
     Status(status::Args),
+    Accept(accept::Args),
     Doctor(doctor::Args),
     Flops(flops::Args),
     Devices(devices::Args),
@@ -56,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Status(args) => status::run(args),
+        Command::Accept(args) => accept::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Flops(args) => flops::run(args),
         Command::Devices(args) => devices::run(args),

@@ -43,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let supervisor = Supervisor::new();
     supervisor::exit_as(match supervisor.run(&mut command) {
         Ok(status) => {
-            daemon.finish(&supervisor);
+            daemon.finish(&supervisor, status);
             status
         }
         Err(error) => {

@@ -44,7 +44,8 @@ impl Observer for EventLogger {
                 None => warn!("{}: {}", Printable(run), regression.summary),
                 Some(end) => {
                     let (began, end) = (grouped(regression.step), grouped(end));
-                    info!("{}: the regression of step {began} is over at step {end}", Printable(run));
+                    let how = if regression.accepted { "accepted" } else { "over" };
+                    info!("{}: the regression of step {began} is {how} at step {end}", Printable(run));
                 }
             },
             Event::Stalled { run, rank, silent_seconds } if self.rank_notices.admits() => {
@@ -54,11 +55,16 @@ impl Observer for EventLogger {
                 warn!("{}: rank {rank} is lost: it went without `bye`", Printable(run));
             }
             Event::Dismissed { notice, .. } => debug!("{}", Printable(&notice.message)),
-            Event::Ended { run, finished } => {
-                info!("{}: {}", Printable(run), if *finished { "finished" } else { "ended without finishing" });
+            Event::Blamed { run, summary } if self.rank_notices.admits() => {
+                warn!("{}: {}", Printable(run), Printable(summary))
+            }
+            Event::Ended { run, finished, failure } => {
+                let why = failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
+                let how = if *finished { "finished" } else { "ended without finishing" };
+                info!("{}: {how}{}", Printable(run), Printable(&why));
                 self.introduced = None;
             }
-            Event::Stalled { .. } | Event::Lost { .. } => {}
+            Event::Stalled { .. } | Event::Lost { .. } | Event::Blamed { .. } | Event::Superseded { .. } => {}
         }
     }
 }

@@ -47,6 +47,8 @@ pub struct Daemon {
 pub enum Job {
     MayGoOn,
     IsOver,
+    /// It is over, with this exit code.
+    Failed(i32),
 }
 
 impl Daemon {
@@ -109,6 +111,9 @@ impl Daemon {
             self.hub.announce_hang_up();
         }
         self.ingest.stop().await;
+        if let Job::Failed(code) = job {
+            _ = self.hub.submit(&Input::Exit { code });
+        }
         self.ticker.abort();
         service::stop(self.sinks, SINKS_STOP_WITHIN).await;
         self.hub.panics().check()

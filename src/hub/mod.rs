@@ -22,7 +22,7 @@ pub use throttle::Throttle;
 
 use crate::hardware;
 use crate::ledger::{ConnectionId, Event, Input, Ledger, RunView};
-use crate::protocol::{Message, Rejection};
+use crate::protocol::{Fault, Message, Rejection, Request};
 
 /// Sees what the ledger accepts and what follows from it.
 ///
@@ -31,6 +31,8 @@ use crate::protocol::{Message, Rejection};
 pub trait Observer: Send {
     fn input(&mut self, _now: f64, _input: &Input) {}
     fn event(&mut self, _event: &Event) {}
+    /// The ledger as an input has left it.
+    fn ledger(&mut self, _ledger: &Ledger) {}
     /// The daemon is about to close the connections of ranks that may train on. Their loss says nothing of their job.
     fn hanging_up(&mut self) {}
 }
@@ -135,6 +137,29 @@ impl Hub {
         Ok(())
     }
 
+    /// Submits inputs so that no status falls between them. Those that are refused are dropped.
+    pub fn submit_all(&self, inputs: &[Input]) {
+        let mut state = self.0.state.lock();
+        let now = self.now();
+        inputs.iter().for_each(|input| _ = state.submit(now, input));
+    }
+
+    /// Does what the user at the other end of `asker` requests, if that is the run's user, the daemon's or root.
+    pub fn grant(&self, asker: &Outbox, Request::Accept { run }: Request) -> Result<(), Rejection> {
+        let mut state = self.0.state.lock();
+        let user_of = |connection| state.outboxes.get(&connection).and_then(|outbox| outbox.user);
+        let owners: Vec<_> = state.ledger.connections_of(&run).map(user_of).collect();
+        let owns = |user| !owners.is_empty() && owners.iter().all(|owner| *owner == Some(user));
+        if !asker.user.is_some_and(|user| user == 0 || user == nix::unistd::geteuid().as_raw() || owns(user)) {
+            return Err(
+                Fault::Forbidden.because(format!("only the user of run `{run}`, the daemon's or root may ask that"))
+            );
+        }
+        state.submit(self.now(), &Input::Accept { run: run.into() })?;
+        asker.send_done();
+        Ok(())
+    }
+
     pub fn tick(&self) {
         self.with_ledger(|ledger, now| ledger.tick(now));
     }
@@ -163,6 +188,7 @@ impl State {
             self.observers.iter_mut().for_each(|observer| observer.input(now, input));
         }
         self.deliver_events();
+        self.observers.iter_mut().for_each(|observer| observer.ledger(&self.ledger));
         verdict
     }
 

@@ -18,18 +18,21 @@ enum Reply<'a> {
     Window(&'a Window),
     Error(&'a Rejection),
     Capabilities { accepts: &'a [&'a str] },
+    Done,
 }
 
 #[derive(Clone)]
 pub struct Outbox {
     lines: mpsc::Sender<Line>,
     dismissed: Arc<Notify>,
+    /// The id of the user at the other end, by the socket's peer credentials.
+    pub(super) user: Option<u32>,
 }
 
 impl Outbox {
-    pub fn new() -> (Outbox, mpsc::Receiver<Line>) {
+    pub fn new(user: Option<u32>) -> (Outbox, mpsc::Receiver<Line>) {
         let (lines, queue) = mpsc::channel(REPLIES);
-        (Outbox { lines, dismissed: Arc::default() }, queue)
+        (Outbox { lines, dismissed: Arc::default(), user }, queue)
     }
 
     pub fn send_window<'a>(outboxes: impl Iterator<Item = &'a Outbox>, window: &Window) {
@@ -41,6 +44,10 @@ impl Outbox {
 
     pub fn send_capabilities(&self) {
         _ = self.lines.try_send(line(&Reply::Capabilities { accepts: ACCEPTED_TYPES }));
+    }
+
+    pub(super) fn send_done(&self) {
+        _ = self.lines.try_send(line(&Reply::Done));
     }
 
     /// Tells the rank why its connection ends, and ends it.

@@ -4,11 +4,13 @@
 
 mod configs;
 mod folder;
+mod memories;
 mod player;
 mod record;
 mod recorder;
 mod recovery;
 mod replay;
+mod requeue;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -44,10 +46,14 @@ pub struct Options {
     /// The most that the journal's folder holds; beyond it the oldest files are deleted
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
     pub journal_size: u64,
+
+    /// Where `mfud run` keeps a folder for each launch, unless it was given a `--journal`.
+    #[arg(skip)]
+    pub launches: Option<PathBuf>,
 }
 
 pub fn start(options: &Options, hub: &Hub) -> anyhow::Result<Option<Service>> {
-    let Options { journal: Some(folder), journal_size } = options.clone() else {
+    let Options { journal: Some(folder), journal_size, launches } = options.clone() else {
         return Ok(None);
     };
     let hub = hub.clone();
@@ -55,6 +61,7 @@ pub fn start(options: &Options, hub: &Hub) -> anyhow::Result<Option<Service>> {
     let recorder = SharedRecorder::new(segment_bytes as usize);
     hub.health().add_sink(writer::SINK);
     hub.observe(recorder.clone());
+    launches.map_or(Ok(()), |launches| requeue::start(launches, folder.clone(), hub.clone()))?;
 
     let (recovering, recovered) = mpsc::channel::<()>();
     let source = recorder.clone();

@@ -1,15 +1,14 @@
 //! A ledger that is fed from a file, as the hub feeds the daemon's.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use crate::ledger::{ConnectionId, Detector, Event, Input, Ledger};
+use crate::ledger::{ConnectionId, Event, Input, Ledger, Memory};
 use crate::protocol::{Hello, Message, Rejection};
 
 /// Long enough for every open window to stop waiting for its missing ranks.
 const AFTERMATH_SECONDS: f64 = 60.0;
-
-pub type Detectors = Vec<(Arc<str>, Detector)>;
+/// How often a replay looks for stalls, as a daemon does.
+const TICK_SECONDS: f64 = 0.5;
 
 /// The daemon that a ledger's input was recorded by.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +22,8 @@ pub struct Origin {
 pub trait ReplayObserver {
     /// A hello is about to be handled.
     fn hello(&mut self, _ledger: &Ledger, _now: f64, _hello: &Hello) {}
+    /// The hello was handled, and its events were seen.
+    fn joined(&mut self, _now: f64, _hello: &Hello) {}
     fn event(&mut self, _ledger: &Ledger, _now: f64, _event: Event) {}
     /// The ledger has had its last input. A training log has no origin.
     fn end(&mut self, _ledger: &Ledger, _now: f64, _origin: Option<&Origin>) {}
@@ -35,20 +36,34 @@ pub struct Player {
     ledger: Ledger,
     now: f64,
     connected: BTreeSet<ConnectionId>,
+    /// When it last looked for stalls. A log has no clock, so its silences are none.
+    ticked: Option<f64>,
 }
 
 impl Player {
-    pub(super) fn knowing(detectors: Detectors) -> Player {
-        let mut player = Player::default();
-        detectors.into_iter().for_each(|(run, detector)| player.ledger.restore(run, detector));
+    pub(super) fn knowing(memories: Vec<Memory>) -> Player {
+        let mut player = Player { ticked: Some(0.0), ..Player::default() };
+        memories.into_iter().for_each(|memory| player.recall(memory));
         player
+    }
+
+    pub(super) fn recall(&mut self, memory: Memory) {
+        self.ledger.recall(memory);
+    }
+
+    /// Passes over a gap in the journal, which is no silence of the ranks.
+    pub(super) fn skip_to(&mut self, time: f64) {
+        self.ticked = Some(time);
     }
 
     pub fn play(&mut self, time: f64, input: &Input, observer: &mut impl ReplayObserver) -> Result<(), Rejection> {
         self.now = self.now.max(time);
-        if let Input::Message { message: Message::Hello(hello), .. } = input {
-            observer.hello(&self.ledger, self.now, hello);
+        if self.ticked.is_some_and(|ticked| self.now - ticked >= TICK_SECONDS) {
+            self.ticked = Some(self.now);
+            self.ledger.tick(self.now);
         }
+        let hello = if let Input::Message { message: Message::Hello(hello), .. } = input { Some(hello) } else { None };
+        hello.inspect(|hello| observer.hello(&self.ledger, self.now, hello));
         let verdict = self.ledger.handle(self.now, input);
         match *input {
             Input::Message { connection, message: Message::Hello(_) } if verdict.is_ok() => {
@@ -60,6 +75,7 @@ impl Player {
             _ => {}
         }
         self.deliver_events(observer);
+        hello.inspect(|hello| observer.joined(self.now, hello));
         verdict
     }
 
@@ -68,11 +84,14 @@ impl Player {
         self.connected == connections.collect()
     }
 
-    pub fn finish(mut self, origin: Option<&Origin>, observer: &mut impl ReplayObserver) -> Detectors {
-        self.ledger.tick(self.now + AFTERMATH_SECONDS);
+    pub fn finish(mut self, origin: Option<&Origin>, observer: &mut impl ReplayObserver) -> Vec<Memory> {
+        if self.ticked.is_some() {
+            self.ledger.tick(self.now);
+        }
+        self.ledger.close_overdue_windows(self.now + AFTERMATH_SECONDS);
         self.deliver_events(observer);
         observer.end(&self.ledger, self.now, origin);
-        self.ledger.into_detectors().collect()
+        self.ledger.memories().collect()
     }
 
     fn deliver_events(&mut self, observer: &mut impl ReplayObserver) {

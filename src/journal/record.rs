@@ -2,7 +2,8 @@
 //!
 //! Every later release must read what these types write. A field or a kind of record may be added, since readers skip
 //! what they do not know; any other change needs a new version. Hellos, reports and custom peaks are stored in the form
-//! that users write them in, which is as much a promise. Nothing of the ledger's is stored as it is.
+//! that users write them in, which is as much a promise. Only a run's memory is stored as the ledger has it, and a
+//! release that cannot read one goes without.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use serde_with::skip_serializing_none;
 
 use super::configs::without_secrets;
 use crate::json::Text;
-use crate::ledger::{self, ConnectionId, DeviceSample};
+use crate::ledger::{self, ConnectionId, DeviceSample, Stack};
 use crate::peak::CustomDevice;
 use crate::protocol::{Hello, Report, Workload};
 
@@ -51,6 +52,23 @@ pub enum Record {
     Devices {
         time: f64,
         devices: Vec<Device>,
+    },
+    Stack {
+        time: f64,
+        connection: ConnectionId,
+        stack: Stack,
+    },
+    Accept {
+        time: f64,
+        run: String,
+    },
+    Exit {
+        time: f64,
+        code: i32,
+    },
+    Memory {
+        time: f64,
+        memory: Value,
     },
     #[serde(other, skip_serializing)]
     Unknown,
@@ -91,6 +109,9 @@ pub struct State {
     pub settings: Settings,
     pub devices: Vec<Device>,
     pub ranks: Vec<ConnectedRank>,
+    /// What the detectors had learnt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memories: Vec<Value>,
 }
 
 /// A connection that speaks for a rank.

@@ -8,9 +8,10 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::configs::{self, Configs, Stored};
+use super::memories::Memories;
 use super::record::{ConnectedRank, Device, Record, Settings, State};
 use crate::hub::Observer;
-use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input};
+use crate::ledger::{self, ConnectionId, DeviceSample, Event, Input, Ledger};
 use crate::protocol::{Hello, Message};
 
 /// Beyond this much unwritten text, input is dropped until the writer has caught up.
@@ -65,6 +66,7 @@ pub struct Recorder {
     devices_are_news: bool,
     ranks: BTreeMap<ConnectionId, (ConnectedRank, Option<Arc<Stored>>)>,
     configs: Configs,
+    memories: Memories,
 }
 
 impl Recorder {
@@ -94,6 +96,14 @@ impl Recorder {
             Input::Disconnect { connection } => {
                 self.append(&Record::Disconnect { time, connection });
                 self.ranks.remove(&connection);
+            }
+            Input::Stack { connection, ref stack } => {
+                self.append(&Record::Stack { time, connection, stack: stack.clone() })
+            }
+            Input::Accept { ref run } => self.append(&Record::Accept { time, run: run.to_string() }),
+            Input::Exit { code } => self.append(&Record::Exit { time, code }),
+            Input::Memory(ref memory) => {
+                self.append(&Record::Memory { time, memory: serde_json::to_value(memory).unwrap_or_default() });
             }
             Input::Devices(ref samples) => self.sample(samples),
             Input::Settings(ref settings) => {
@@ -166,13 +176,17 @@ impl Recorder {
             time: self.now,
             settings: self.settings.clone().unwrap_or_else(|| Settings::from(&ledger::Settings::default())),
             devices: self.devices.clone(),
+            memories: self.memories.take(),
             ranks: self.ranks.values().map(|(rank, _)| rank.clone()).collect(),
         };
+        let remembered: usize = state.memories.iter().map(|memory| memory.to_string().len()).sum();
         let mut line = Vec::new();
         Record::State(state).write_line(&mut line);
         let preamble = line.len() + configs.iter().map(|config| config.line.len()).sum::<usize>();
         // However large the preamble is, it never makes up more than half of what is written.
-        self.room = self.segment_bytes.max(preamble);
+        // Memories that only some segments have do not count.
+        let occasional = if self.memories.are_occasional() { remembered } else { 0 };
+        self.room = self.segment_bytes.max(preamble - occasional);
         self.queued_bytes += preamble;
         let gap = self.phase == Phase::Dropping;
         self.batch.pieces.push(Piece::Start { time: self.now, gap, configs, state: line });
@@ -234,6 +248,13 @@ impl Observer for SharedRecorder {
         recorder.record(now, input);
         if before < HURRY_BYTES && recorder.queued_bytes >= HURRY_BYTES {
             self.0.1.notify_one();
+        }
+    }
+
+    fn ledger(&mut self, ledger: &Ledger) {
+        let recorder = &mut *self.lock();
+        if recorder.room == 0 {
+            recorder.memories.prepare(ledger, recorder.segment_bytes);
         }
     }
 

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 use super::folder::{self, Segment};
 use super::replay::{Overrides, Replay};
 use crate::hub::Hub;
+use crate::ledger::Memory;
 
 /// Some hours of a busy node, which take a second or two to replay.
 const REPLAYED_BYTES: u64 = 64_000_000;
@@ -20,14 +21,9 @@ pub fn start(folder: &Path, host: &str, hub: Hub, done: Sender<()>) -> Option<St
     Segment::sort(&mut segments);
     let (history, last) = (history(segments, &recording), recording.clone());
     let recover = move || {
-        let mut observer = ();
-        let mut replay = Replay::new(Overrides::default(), &mut observer);
-        if let Err(error) = replay.read_segments(history) {
-            warn!("cannot recover baselines from the journal: {error:#}");
-        }
-        let detectors = replay.into_detectors(&last);
-        let learnt = detectors.iter().filter(|(_, detector)| detector.baseline(None).is_some()).count();
-        hub.with_ledger(|ledger, _| detectors.into_iter().for_each(|(run, detector)| ledger.restore(run, detector)));
+        let memories = replay(history, &last);
+        let learnt = memories.iter().filter(|memory| memory.detector.baseline(None).is_some()).count();
+        hub.with_ledger(|ledger, _| memories.into_iter().for_each(|memory| ledger.restore(memory)));
         if learnt > 0 {
             info!("baselines recovered from the journal: {learnt}");
         }
@@ -35,6 +31,16 @@ pub fn start(folder: &Path, host: &str, hub: Hub, done: Sender<()>) -> Option<St
     };
     std::thread::Builder::new().name("recovery".into()).spawn(recover).ok()?;
     Some(recording)
+}
+
+/// What the daemon of `recording` knew at its end.
+pub fn replay(history: Vec<Segment>, recording: &str) -> Vec<Memory> {
+    let mut observer = ();
+    let mut replay = Replay::new(Overrides::default(), &mut observer);
+    if let Err(error) = replay.read_segments(history) {
+        warn!("cannot recover baselines from the journal: {error:#}");
+    }
+    replay.into_memories(recording)
 }
 
 /// The latest recording that has ended and has no successor. One of this host comes first, but a pod's name changes.
@@ -48,7 +54,7 @@ fn predecessor(segments: &[Segment], host: &str) -> Option<String> {
 }
 
 /// The last of the sorted `segments` that belong to `recording` or to those that it follows.
-fn history(segments: Vec<Segment>, recording: &str) -> Vec<Segment> {
+pub fn history(segments: Vec<Segment>, recording: &str) -> Vec<Segment> {
     let mut lineage = HashSet::from([recording.to_owned()]);
     let (mut history, mut bytes) = (Vec::new(), 0);
     for segment in segments.into_iter().rev() {

@@ -9,9 +9,9 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::folder::{Segment, parse_header};
-use super::player::{Detectors, Origin, Player, ReplayObserver};
+use super::player::{Origin, Player, ReplayObserver};
 use super::record::{Config, ConnectedRank, Device, Header, Record, State};
-use crate::ledger::{ConnectionId, Input, Settings};
+use crate::ledger::{ConnectionId, Input, Memory, Settings};
 use crate::protocol::{Message, Report, limits};
 use crate::text::{Printable, grouped, shortened};
 
@@ -53,15 +53,27 @@ pub struct Replay<'a, A> {
     /// Something is missing between the last record that was played and the next state.
     after_gap: bool,
     playing: Option<(Player, Origin)>,
-    /// What each recording leaves to the one that follows it: its lineage and its detectors.
-    handovers: HashMap<String, (String, Detectors)>,
+    /// What each recording leaves to the one that follows it: its lineage and its runs' memories.
+    handovers: HashMap<String, (String, Vec<Memory>)>,
+    /// The ledger began later than its daemon, and no state has told it yet what that had learnt.
+    lacks_memories: bool,
     warnings: Vec<String>,
 }
 
 impl<'a, A: ReplayObserver> Replay<'a, A> {
     pub fn new(overrides: Overrides, observer: &'a mut A) -> Self {
         let (configs, handovers, warnings) = Default::default();
-        Replay { overrides, observer, header: None, configs, after_gap: false, playing: None, handovers, warnings }
+        Replay {
+            overrides,
+            observer,
+            header: None,
+            configs,
+            after_gap: false,
+            lacks_memories: false,
+            playing: None,
+            handovers,
+            warnings,
+        }
     }
 
     pub fn read_segments(&mut self, mut segments: Vec<Segment>) -> anyhow::Result<()> {
@@ -106,7 +118,7 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
         self.warnings
     }
 
-    pub(super) fn into_detectors(mut self, recording: &str) -> Detectors {
+    pub(super) fn into_memories(mut self, recording: &str) -> Vec<Memory> {
         self.end_ledger();
         self.handovers.remove(recording).unwrap_or_default().1
     }
@@ -137,6 +149,13 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
             Record::Disconnect { time, connection } => self.play(time, &Input::Disconnect { connection }),
             Record::Devices { time, devices } => self.devices(time, devices),
             Record::Settings { time, settings } => self.settings(time, settings.into()),
+            Record::Stack { time, connection, stack } => self.play(time, &Input::Stack { connection, stack }),
+            Record::Exit { time, code } => self.play(time, &Input::Exit { code }),
+            // With other settings, or in a later release, there may be no regression to accept.
+            Record::Accept { time, run } => self.play(time, &Input::Accept { run: run.into() }).or(Ok(())),
+            Record::Memory { time, memory } => {
+                self.usable(memory).map_or(Ok(()), |memory| self.play(time, &Input::Memory(Box::new(memory))))
+            }
             Record::State(state) => self.state(state),
             Record::Config(config) => {
                 self.configs.insert(config.id, config);
@@ -159,8 +178,27 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
         self.header = Some(header);
     }
 
+    fn state(&mut self, mut state: State) -> Result<(), String> {
+        let memories = std::mem::take(&mut state.memories);
+        let outcome = self.catch_up(state);
+        if !memories.is_empty() && std::mem::take(&mut self.lacks_memories) {
+            let memories: Vec<_> = memories.into_iter().filter_map(|memory| self.usable(memory)).collect();
+            if let Some((player, _)) = &mut self.playing {
+                memories.into_iter().for_each(|memory| player.recall(memory));
+            }
+        }
+        outcome
+    }
+
+    /// A baseline that was learnt with another model or peak says nothing of these figures.
+    fn usable(&self, memory: Value) -> Option<Memory> {
+        serde_json::from_value(memory)
+            .ok()
+            .filter(|_| self.overrides.model.is_none() && self.overrides.peak_tflops.is_none())
+    }
+
     /// A state repeats what the segments before it said, so it is played only as far as those were not.
-    fn state(&mut self, state: State) -> Result<(), String> {
+    fn catch_up(&mut self, state: State) -> Result<(), String> {
         let connections = state.ranks.iter().map(|rank| rank.connection);
         // While the same ranks stay connected, their totals bridge any gap. Otherwise nobody knows what it held.
         let goes_on = self.playing.as_ref().is_some_and(|(player, _)| player.has_exactly(connections));
@@ -173,7 +211,8 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
             let (recording, segment) = (&header.recording, header.segment);
             self.warn(format!("{recording}: input is missing before segment {segment}; the totals there bridge it"));
         }
-        let State { time, settings, devices, ranks } = state;
+        let State { time, settings, devices, ranks, .. } = state;
+        self.playing.iter_mut().for_each(|(player, _)| player.skip_to(time));
         let mut outcome = self.settings(time, settings.into()).and(self.devices(time, devices));
         if !goes_on {
             outcome = ranks.iter().map(|rank| self.hello(time, rank)).fold(outcome, Result::and);
@@ -184,16 +223,17 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
 
     fn begin_ledger(&mut self) {
         self.end_ledger();
-        let Some(Header { recording, follows, host, .. }) = &self.header else { return };
+        let Some(Header { recording, follows, host, segment, .. }) = &self.header else { return };
         let handover = self.handovers.remove(recording).or_else(|| self.handovers.remove(follows.as_ref()?));
-        let (lineage, detectors) = handover.unwrap_or_else(|| (recording.clone(), Vec::new()));
-        self.playing = Some((Player::knowing(detectors), Origin { host: host.clone(), lineage }));
+        self.lacks_memories |= *segment > 1 || follows.is_some() && handover.is_none();
+        let (lineage, memories) = handover.unwrap_or_else(|| (recording.clone(), Vec::new()));
+        self.playing = Some((Player::knowing(memories), Origin { host: host.clone(), lineage }));
     }
 
     fn end_ledger(&mut self) {
         if let Some(((player, origin), header)) = self.playing.take().zip(self.header.as_ref()) {
-            let detectors = player.finish(Some(&origin), self.observer);
-            self.handovers.insert(header.recording.clone(), (origin.lineage, detectors));
+            let memories = player.finish(Some(&origin), self.observer);
+            self.handovers.insert(header.recording.clone(), (origin.lineage, memories));
         }
     }
 

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -28,7 +29,7 @@ use crate::config::{Config, Flags};
 use crate::daemon::client;
 use crate::daemon::{self, Daemon, Job};
 use crate::hub::{Observer, host_name};
-use crate::ledger::Event;
+use crate::ledger::{Event, RunView};
 use crate::report;
 
 /// Training waits no longer for a daemon that is fetching its model, say. Ranks connect once it is there.
@@ -39,6 +40,8 @@ const STOP_WITHIN: Duration = Duration::from_secs(10);
 const MAX_TEMPORARY_BYTES: usize = 80;
 /// As many as the ledger remembers.
 const MAX_SUMMARIES: usize = 256;
+
+const LAUNCHES: &str = ".mfud";
 
 const NOTHING_SEEN: &str = "no training was seen. mfud finds Hugging Face Trainer, Lightning and PyTorch optimizers in \
     Python 3.9+ processes of this node that inherit PYTHONPATH and run without -I, -E or -S. Any other loop needs a \
@@ -61,7 +64,10 @@ impl DaemonProcess {
         client::install(&client_folder(&folder))?;
         let socket = chosen_socket(&config).map_or_else(|| Ok(folder.path().join("mfud.sock")), std::path::absolute)?;
         config.options.socket = Some(socket.clone());
-        config.options.journal.journal.get_or_insert_with(journal_folder);
+        let journal = &mut config.options.journal;
+        if journal.journal.is_none() {
+            (journal.journal, journal.launches) = (Some(journal_folder()), Some(LAUNCHES.into()));
+        }
 
         let (link, far_end) = UnixStream::pair()?;
         // SAFETY: there is no other thread, so the child may do anything.
@@ -96,10 +102,13 @@ impl DaemonProcess {
     }
 
     /// Lets the daemon flush its sinks and print the summary, unless it hangs or the user will not wait.
-    pub fn finish(self, supervisor: &Supervisor) {
+    pub fn finish(self, supervisor: &Supervisor, status: process::ExitStatus) {
         if !self.is_running() {
             return say("the daemon ended before the command did, so there is no summary");
         }
+        // As a shell would give it.
+        let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0);
+        _ = (&self.link).write_all(&[code as u8]);
         _ = self.link.shutdown(Shutdown::Write);
         let (began, patience) = (Instant::now(), self.drain.saturating_add(STOP_WITHIN));
         while self.is_running() {
@@ -131,14 +140,20 @@ fn serve(flags: &Flags, config: Config, mut link: &UnixStream) -> anyhow::Result
         hub.observe(names.clone());
         _ = link.write_all(b"\n");
         link.set_nonblocking(true)?;
-        let closed = daemon.until(tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut [0])).await;
-        daemon.stop(if closed.is_some() { Job::IsOver } else { Job::MayGoOn }).await?;
+        let mut code = [0];
+        let closed = daemon.until(tokio::net::UnixStream::from_std(link.try_clone()?)?.read(&mut code)).await;
+        let job = match code {
+            _ if closed.is_none() => Job::MayGoOn,
+            [0] => Job::IsOver,
+            [code] => Job::Failed(code.into()),
+        };
+        daemon.stop(job).await?;
 
         let views: Vec<_> = hub.with_ledger(|ledger, now| {
-            let mut names = names.0.lock();
+            let (names, superseded) = &mut *names.0.lock();
             // A followed log may have joined before the observer did.
             names.extend(ledger.runs(now).into_iter().map(|view| view.run));
-            names.iter().filter_map(|name| ledger.run(now, name)).collect()
+            superseded.drain(..).chain(names.iter().filter_map(|name| ledger.run(now, name))).collect()
         });
         if views.is_empty() {
             say(NOTHING_SEEN);
@@ -188,20 +203,23 @@ fn client_folder(folder: &TempDir) -> PathBuf {
 /// A place of its own for each invocation, even where nodes share the working directory.
 fn journal_folder() -> PathBuf {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
-    Path::new(".mfud").join(format!("{time}-{}-{}", host_name().replace('/', "_"), process::id()))
+    Path::new(LAUNCHES).join(format!("{time}-{}-{}", host_name().replace('/', "_"), process::id()))
 }
 
-/// The runs that were seen, including those that no longer linger at the end.
+/// The runs that were seen, including those that no longer linger at the end, and those whose name a later one took.
 #[derive(Clone, Default)]
-struct RunNames(Arc<Mutex<BTreeSet<Arc<str>>>>);
+struct RunNames(Arc<Mutex<Seen>>);
+
+type Seen = (BTreeSet<Arc<str>>, Vec<RunView>);
 
 impl Observer for RunNames {
     fn event(&mut self, event: &Event) {
-        if let Event::Joined { run, .. } = event {
-            let mut names = self.0.lock();
-            if names.len() < MAX_SUMMARIES {
-                names.insert(run.clone());
-            }
+        let (names, superseded) = &mut *self.0.lock();
+        match event {
+            _ if names.len() + superseded.len() >= MAX_SUMMARIES => {}
+            Event::Joined { run, .. } => _ = names.insert(run.clone()),
+            Event::Superseded { view, .. } => superseded.extend(view.as_deref().cloned()),
+            _ => {}
         }
     }
 }

@@ -4,15 +4,22 @@
 //! give the same windows, live or replayed. Its time is in seconds on a clock that never jumps.
 
 mod devices;
+mod failure;
 mod figures;
 mod hardware;
+mod held;
 mod interval;
+mod lifetime;
+mod memory;
 mod node;
 mod pricer;
 mod pricing;
+mod progress;
 mod rank;
 mod regression;
 mod run;
+mod stack;
+mod stall;
 mod stall_timer;
 mod statistics;
 mod tally;
@@ -22,23 +29,28 @@ mod unavailable;
 mod view;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use devices::DeviceSample;
+pub use failure::FirstFailure;
 pub use figures::{Breakdown, Figures};
 pub use hardware::{HardwareFigures, HardwareTally};
+use memory::Identity;
+pub use memory::Memory;
 use node::Node;
 pub use node::Settings;
 use pricer::Pricer;
 pub use rank::RankState;
-pub use regression::{Cause, Detector, Regression};
+pub use regression::{Cause, Regression};
 use run::{Events, Run};
+pub use stack::{Frame, Stack};
+pub use stall::Stall;
 pub use statistics::{mean, median};
 pub use tally::{Fraction, Phases, Tally, ratio};
 pub use unavailable::{Assumptions, NoGoodput, Reason, Unavailable};
 use view::Occupancy;
-pub use view::{RankView, RunInfo, RunView};
+pub use view::{RankView, RunInfo, RunView, effective_goodput};
 pub use window::Window;
 
 use crate::protocol::{Fault, Hello, Message, Rejection, limits};
@@ -53,10 +65,30 @@ pub type ConnectionId = u64;
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "nearly every one is a report, so a box would save nothing")]
 pub enum Input {
-    Message { connection: ConnectionId, message: Message },
-    Disconnect { connection: ConnectionId },
+    Message {
+        connection: ConnectionId,
+        message: Message,
+    },
+    Disconnect {
+        connection: ConnectionId,
+    },
     Devices(Vec<DeviceSample>),
     Settings(Box<Settings>),
+    /// What a silent rank answered when it was asked for its stack.
+    Stack {
+        connection: ConnectionId,
+        stack: Stack,
+    },
+    /// A run's open regression is to become its baseline.
+    Accept {
+        run: Arc<str>,
+    },
+    /// The command of `mfud run` has ended with this code, which is not 0.
+    Exit {
+        code: i32,
+    },
+    /// What an earlier launch of a job had learnt.
+    Memory(Box<Memory>),
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +115,16 @@ pub enum Event {
         rank: u32,
         silent_seconds: f64,
     },
+    /// A stall has a culprit, or another one than before.
+    Blamed {
+        run: Arc<str>,
+        summary: String,
+    },
+    /// Another run takes this one's name. `view` is the last of it, unless only an earlier daemon saw it.
+    Superseded {
+        run: Arc<str>,
+        view: Option<Box<RunView>>,
+    },
     /// A rank went without `bye`.
     Lost {
         run: Arc<str>,
@@ -97,6 +139,7 @@ pub enum Event {
     Ended {
         run: Arc<str>,
         finished: bool,
+        failure: Option<FirstFailure>,
     },
 }
 
@@ -105,6 +148,8 @@ pub struct Ledger {
     node: Node,
     runs: BTreeMap<Arc<str>, Run>,
     connections: BTreeMap<ConnectionId, (Arc<str>, u32)>,
+    /// Ranks that had yet to finish when their peers began the next run. Their last lines are passed over.
+    superseded: BTreeSet<ConnectionId>,
     events: Events,
     /// No window is due before this time.
     next_deadline: Option<f64>,
@@ -115,6 +160,8 @@ impl Ledger {
     pub fn handle(&mut self, now: f64, input: &Input) -> Result<(), Rejection> {
         self.close_overdue_windows(now);
         match input {
+            Input::Message { connection, .. } if self.superseded.contains(connection) => {}
+            Input::Disconnect { connection } if self.superseded.remove(connection) => {}
             Input::Message { connection, message: Message::Hello(hello) } => self.hello(now, *connection, hello)?,
             Input::Message { connection, message: Message::Step(report) } => {
                 let (name, rank) = self.connections.get(connection).ok_or_else(|| needs_hello("step"))?;
@@ -128,6 +175,18 @@ impl Ledger {
                 self.leave(now, *connection, RankState::Finished).ok_or_else(|| needs_hello("bye"))?;
             }
             Input::Disconnect { connection } => _ = self.leave(now, *connection, RankState::Lost),
+            Input::Stack { connection, stack } => {
+                let rank = self
+                    .connections
+                    .get(connection)
+                    .and_then(|(run, rank)| self.runs.get_mut(run)?.ranks.get_mut(rank));
+                if let Some(rank) = rank.filter(|rank| rank.is_silent(now, self.node.settings.stall_after)) {
+                    rank.attempt.stack = Some(stack.clone());
+                }
+            }
+            Input::Accept { run } => self.accept(run)?,
+            Input::Exit { code } => self.fail_last_run(now, *code),
+            Input::Memory(memory) => self.restore((**memory).clone()),
             Input::Devices(samples) => {
                 if self.node.inventory.note(samples) {
                     self.reconfigure();
@@ -155,7 +214,16 @@ impl Ledger {
                 }
                 rank.attempt.stall_was_announced = stalled;
             }
+            run.watch_for_stall(now, self.node.settings.stall_after, &mut self.events);
         }
+    }
+
+    /// The connections of the silent ranks of stalled runs, each with how long its stall has lasted.
+    pub fn stalled_connections(&self, now: f64) -> Vec<(ConnectionId, f64)> {
+        let stalled = self.runs.values().filter_map(|run| Some((run, run.stall.as_ref()?.seconds)));
+        let ranks = stalled.flat_map(|(run, seconds)| run.current_ranks().map(move |rank| (rank, seconds)));
+        let silent = ranks.filter(|(rank, _)| rank.is_silent(now, self.node.settings.stall_after));
+        silent.filter_map(|(rank, seconds)| Some((rank.connection()?, seconds))).collect()
     }
 
     /// The next event. Events must be taken after every input and tick, which is what bounds their queue.
@@ -173,7 +241,7 @@ impl Ledger {
 
     /// Whether a connection speaks for a rank.
     pub fn has_rank(&self, connection: ConnectionId) -> bool {
-        self.connections.contains_key(&connection)
+        self.connections.contains_key(&connection) || self.superseded.contains(&connection)
     }
 
     /// The runs that are live or still linger, by name.
@@ -186,24 +254,6 @@ impl Ledger {
         self.views(now, |run| &*run.name == name).pop()
     }
 
-    /// What each run's detector has learnt, for [`Ledger::restore`] in a later daemon.
-    pub fn into_detectors(self) -> impl Iterator<Item = (Arc<str>, Detector)> {
-        self.runs.into_iter().map(|(name, run)| (name, run.detector))
-    }
-
-    /// Takes over the baseline of a run from an earlier daemon, unless this one has learnt something of its own.
-    pub fn restore(&mut self, name: Arc<str>, detector: Detector) {
-        let run = self.runs.entry(name).or_insert_with_key(|name| {
-            let mut run = Run::new(name.clone());
-            run.ended = Some(f64::NEG_INFINITY);
-            run
-        });
-        if run.detector.baseline(None).is_none() && run.detector.regressions().next().is_none() {
-            run.detector = detector;
-        }
-        self.forget_oldest();
-    }
-
     fn views(&self, now: f64, wanted: impl Fn(&Run) -> bool) -> Vec<RunView> {
         let occupancy = Occupancy::of(self.runs.values().filter(|run| run.ended.is_none()));
         let runs = self.runs.values().filter(|run| wanted(run));
@@ -212,8 +262,12 @@ impl Ledger {
 
     fn hello(&mut self, now: f64, connection: ConnectionId, hello: &Hello) -> Result<(), Rejection> {
         self.admit(connection, hello)?;
+        let identity = Identity::of(hello);
+        self.make_way(now, &hello.run, &identity);
         let run = self.runs.entry(hello.run.as_str().into()).or_insert_with_key(|name| Run::new(name.clone()));
-        for (connection, notice) in run.join(now, connection, hello, &self.node, &mut self.events) {
+        for (connection, notice) in
+            run.join(now, rank::Rank::new(now, connection, hello, identity, &self.node), &self.node, &mut self.events)
+        {
             self.connections.remove(&connection);
             self.events.push_back(Event::Dismissed { connection, notice });
         }
@@ -257,12 +311,12 @@ impl Ledger {
         if state == RankState::Lost {
             self.events.push_back(Event::Lost { run: name.clone(), rank });
         }
-        run.leave(now, rank, state);
+        run.leave(now, rank, state, self.node.settings.stall_after);
         run.close_due_windows(now, &self.node, &mut self.events);
         self.next_deadline = earliest(self.next_deadline, run.deadline());
         if run.ended.is_some() {
             let finished = run.ranks.values().all(|rank| rank.link != rank::Link::Gone(RankState::Lost));
-            self.events.push_back(Event::Ended { run: name, finished });
+            self.events.push_back(Event::Ended { run: name, finished, failure: run.failure.clone() });
             self.forget_oldest();
         }
         Some(())
@@ -278,7 +332,7 @@ impl Ledger {
         }
     }
 
-    fn close_overdue_windows(&mut self, now: f64) {
+    pub fn close_overdue_windows(&mut self, now: f64) {
         if self.next_deadline.is_some_and(|deadline| deadline <= now) {
             self.next_deadline = None;
             for run in self.runs.values_mut() {

@@ -7,8 +7,11 @@ use serde::Serialize;
 use super::devices::{DeviceSample, Placement};
 use super::hardware::{HardwareTally, Meter};
 use super::interval::Interval;
+use super::memory::Identity;
 use super::pricing::{Flops, Pricing};
+use super::progress::Progress;
 use super::regression::OpenSpan;
+use super::stack::Stack;
 use super::stall_timer::StallTimer;
 use super::tally::{Fraction, Phases, Tally};
 use super::unavailable::{Assumptions, Reason, Unavailable};
@@ -40,6 +43,7 @@ pub enum Link {
 pub struct Rank {
     /// The latest hello, without its models: they were reduced to `pricing`, and can be megabytes.
     pub hello: Hello,
+    pub identity: Identity,
     pub pricing: Pricing,
     pub placement: Placement,
     pub link: Link,
@@ -58,6 +62,9 @@ pub struct Counters {
     pub steps: u64,
     pub redone_steps: u64,
     highest_step: u64,
+    /// Training seconds of the steps that a rewind undid.
+    pub discarded_seconds: f64,
+    pub progress: Progress,
 }
 
 #[derive(Debug, Default)]
@@ -72,6 +79,11 @@ pub struct Attempt {
     pub assumed: Assumptions,
     pub stall_timer: StallTimer,
     pub stall_was_announced: bool,
+    /// What it answered during the present silence, if it was asked.
+    pub stack: Option<Stack>,
+    has_failed: bool,
+    /// Of a lost rank: how long it had hung. No counter has it, since the rank may yet come back and account for it.
+    last_silence: f64,
     /// Why the latest steps could not be priced.
     unpriced: Option<Unavailable>,
     meter: Meter,
@@ -80,8 +92,9 @@ pub struct Attempt {
 }
 
 impl Rank {
-    pub fn new(now: f64, connection: ConnectionId, hello: &Hello, node: &Node) -> Rank {
+    pub fn new(now: f64, connection: ConnectionId, hello: &Hello, identity: Identity, node: &Node) -> Rank {
         Rank {
+            identity,
             hello: hello.without_models(),
             pricing: node.pricer.price(hello),
             placement: node.place(hello),
@@ -103,7 +116,7 @@ impl Rank {
         if earlier.is_resumed_by(&self.hello) {
             self.attempt = earlier.attempt;
             self.book_restart(now - self.attempt.stall_timer.heard);
-            self.attempt.stall_timer.heard = now;
+            (self.attempt.stall_timer.heard, self.attempt.last_silence) = (now, 0.0);
             if let Some(totals) = &mut self.attempt.totals {
                 totals.parts.retain(|name, _| self.pricing.has_part(name));
             }
@@ -111,6 +124,31 @@ impl Rank {
             self.attempt.restarting = earlier.attempt.restarting.or(Some(earlier.counted_peak().unwrap_or(0.0)));
             self.book_restart(now - earlier.attempt.stall_timer.heard);
         }
+    }
+
+    pub fn leave(&mut self, now: f64, state: RankState, stall_after: f64) {
+        let timer = &self.attempt.stall_timer;
+        if state == RankState::Lost && (self.attempt.has_failed || timer.is_overdue(now, stall_after, true)) {
+            self.attempt.last_silence = now - timer.heard;
+        }
+        (self.link, self.identity.finished) = (Link::Gone(state), Some(state == RankState::Finished));
+    }
+
+    /// Counts the hang before its loss as the time of restart that it becomes when another attempt follows.
+    pub fn add_last_silence(&self, tally: &mut Tally) {
+        tally.seconds.restart += self.attempt.last_silence;
+        tally.with_peak.capacity.restart += self.attempt.last_silence * self.counted_peak().unwrap_or(0.0);
+    }
+
+    /// Whether it may be part of a stall. Ranks that stop together are not all found stalled at once.
+    pub fn is_silent(&self, now: f64, stall_after: f64) -> bool {
+        self.connection().is_some() && now - self.attempt.stall_timer.heard > stall_after / 2.0
+    }
+
+    /// Whether it would have reported by the time it reached `step`. Between windows, a rank reports when it likes.
+    pub fn is_behind(&self, step: u64) -> bool {
+        let every = if self.attempt.stall_timer.hears_every_step() { 1 } else { self.hello.log_every };
+        self.step().is_some_and(|own| own / every < step / every)
     }
 
     pub fn reconfigure(&mut self, node: &Node) {
@@ -175,17 +213,24 @@ impl Rank {
             }
         }
         let hidden_pauses = report.hidden_pauses;
+        let covered = interval.as_ref().map_or(0.0, |interval| interval.train + interval.pauses.values().sum::<f64>());
         match interval {
             Some(interval) => self.book(now, from, interval, hidden_pauses),
             None => {
                 self.counters.tally.add(&Tally { hidden_pauses, ..Tally::default() });
                 self.book_restart(now - self.attempt.stall_timer.heard);
                 self.attempt.restarting = None;
+                self.counters.discarded_seconds += self.counters.progress.resume_at(report.step);
             }
         }
         self.counters.highest_step = self.counters.highest_step.max(report.step);
         self.attempt.pause.clone_from(&report.pause);
-        self.attempt.stall_timer.heard = now;
+        // The report of a failure ends at the last step, and the time since then is still unaccounted for.
+        self.attempt.has_failed |= report.failure.is_some();
+        let heard = &mut self.attempt.stall_timer.heard;
+        *heard = if self.attempt.has_failed { now.min(*heard + covered) } else { now };
+        self.attempt.stall_timer.note_steps(report.step - from);
+        self.attempt.stack = None;
         self.attempt.meter.set_training(now, self.is_training());
         self.attempt.open_span.meter.set_training(now, self.is_training());
         Ok(Some(report.step - report.step % self.hello.log_every).filter(|&boundary| boundary > from))
@@ -231,6 +276,7 @@ impl Rank {
 
         let pauses = mem::take(&mut interval.pauses);
         let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
+        self.counters.progress.advance(from + interval.steps, train);
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
         let mut tally = Tally { seconds, hidden_pauses, measured: interval.measured, ..Tally::default() };
         let undisturbed = tally.seconds.pauses.is_empty();
@@ -322,7 +368,7 @@ impl Rank {
         self.attempt.totals.as_ref().is_some_and(|totals| totals.has_tokens() || totals.has_flops())
     }
 
-    fn warm_from(&self) -> u64 {
+    pub fn warm_from(&self) -> u64 {
         self.hello.first_step + self.hello.warmup_steps
     }
 

@@ -3,17 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::failure::FirstFailure;
 use super::figures::Figures;
 use super::hardware::{CrossCheck, HardwareTally};
+use super::held::Held;
+use super::memory::Identity;
 use super::rank::{Link, Rank, RankState};
 use super::regression::{Detector, Rules};
+use super::stall::Stall;
 use super::tally::Tally;
 use super::unavailable::{Reason, Unavailable};
 use super::window::{Gathering, OpenWindows, RankWindow, Window};
 use super::{ConnectionId, Event, Node};
-use crate::protocol::{Fault, Hello, Rejection, Report};
+use crate::protocol::{Failure, Fault, Rejection, Report};
 
 pub type Events = VecDeque<Event>;
+
+const STALLS_KEPT: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Run {
@@ -26,6 +32,16 @@ pub struct Run {
     pub last_window: Option<Arc<Window>>,
     pub detector: Detector,
     pub hardware: HardwareTally,
+    pub held: Held,
+    /// Since the job last started.
+    pub failure: Option<FirstFailure>,
+    /// The one that is going on, and the latest of those that are over.
+    pub stall: Option<Stall>,
+    pub past_stalls: VecDeque<Stall>,
+    /// The ranks that an earlier daemon knew.
+    pub remembered: Vec<Identity>,
+    /// Where this daemon's figures begin, if the run was under way by then.
+    pub since_step: Option<u64>,
     /// Capacity lost to slow clocks, which shows only when a window is compared with the run's usual.
     throttling: f64,
     windows: OpenWindows,
@@ -46,11 +62,11 @@ impl Run {
     pub fn join(
         &mut self,
         now: f64,
-        connection: ConnectionId,
-        hello: &Hello,
+        mut rank: Rank,
         node: &Node,
         events: &mut Events,
     ) -> Vec<(ConnectionId, Rejection)> {
+        let hello = &rank.hello.clone();
         let mut dismissed = self.retire_beyond(hello.world_size);
         let earlier = self.ranks.remove(&hello.rank);
         let resumed = earlier.as_ref().is_some_and(|earlier| earlier.is_resumed_by(hello));
@@ -58,7 +74,7 @@ impl Run {
             self.start_again(node, events);
             self.restarted = Some(now);
         }
-        let mut rank = Rank::new(now, connection, hello, node);
+        self.failure.take_if(|failure| resumed && failure.rank == Some(hello.rank));
         if let Some(earlier) = earlier {
             let notice = format!("a newer connection took over `rank` {} of run `{}`", hello.rank, self.name);
             dismissed.extend(earlier.connection().map(|older| (older, Fault::TakenOver.because(notice))));
@@ -68,32 +84,82 @@ impl Run {
         self.started.insert(hello.rank);
         self.ranks.insert(hello.rank, Box::new(rank));
         self.ended = None;
+        self.count_devices(now);
         dismissed
     }
 
     pub fn report(&mut self, now: f64, number: u32, report: &Report) -> Result<(), Rejection> {
+        let is_first = self.ranks.get(&number).is_some_and(|rank| rank.step().is_none())
+            && self.ranks.values().all(|rank| rank.counters.progress.first_step().is_none());
         let Some(rank) = self.ranks.get_mut(&number) else { return Ok(()) };
         let from = rank.step().unwrap_or(0);
         let boundary = rank.report(now, report)?;
         self.detector.note(now, rank);
+        if is_first {
+            let under_way = report.step > rank.warm_from() || report.step > 0 && !self.remembered.is_empty();
+            self.since_step = under_way.then_some(report.step);
+        }
         self.windows.pass(number, from, report.step);
         if let Some(boundary) = boundary {
             let window = rank.close_window(now, boundary);
             self.gather(window);
         }
+        if let Some(said) = &report.failure {
+            self.note_failure(now, number, (**said).clone());
+        }
         Ok(())
     }
 
     /// A rank goes, as `Finished` or `Lost`.
-    pub fn leave(&mut self, now: f64, number: u32, state: RankState) {
+    pub fn leave(&mut self, now: f64, number: u32, state: RankState, stall_after: f64) {
         let Some(rank) = self.ranks.get_mut(&number) else { return };
-        rank.link = Link::Gone(state);
+        rank.leave(now, state, stall_after);
         let window = (state == RankState::Finished).then(|| rank.last_window(now)).flatten();
         self.windows.pass(number, 0, u64::MAX);
         self.gather(window);
+        // A rank of the attempt before may go only after the job has started again.
+        if state == RankState::Lost && self.started.contains(&number) {
+            self.note_failure(now, number, Failure::default());
+        }
         if self.ranks.values().all(|rank| rank.connection().is_none()) {
             self.ended = Some(now);
+            self.end_stall();
         }
+    }
+
+    pub fn watch_for_stall(&mut self, now: f64, stall_after: f64, events: &mut Events) {
+        let Some(seen) = Stall::of(self, now, stall_after) else { return self.end_stall() };
+        let blamed = |stall: &Stall| (stall.rank, stall.stack.is_some());
+        let before = self.stall.as_ref().map(blamed);
+        let stall = self.stall.get_or_insert_with(|| seen.clone());
+        stall.update(seen, now);
+        if before != Some(blamed(stall)) && blamed(stall) != (None, false) {
+            events.push_back(Event::Blamed { run: self.name.clone(), summary: stall.summary.clone() });
+        }
+    }
+
+    /// Who its ranks are, by this daemon's knowledge or else an earlier one's.
+    pub fn identities(&self) -> impl Iterator<Item = &Identity> + Clone {
+        let remembered = self.remembered.iter().filter(|_| self.ranks.is_empty());
+        let current = self.ranks.values().filter(|rank| rank.link != Link::Gone(RankState::Retired));
+        current.map(|rank| &rank.identity).chain(remembered)
+    }
+
+    fn count_devices(&mut self, now: f64) {
+        self.held.resize(now, self.current_ranks().map(|rank| f64::from(rank.hello.device.count)).sum());
+    }
+
+    fn end_stall(&mut self) {
+        self.past_stalls.extend(self.stall.take());
+        if self.past_stalls.len() > STALLS_KEPT {
+            self.past_stalls.pop_front();
+        }
+    }
+
+    fn note_failure(&mut self, now: f64, number: u32, said: Failure) {
+        let step = self.ranks.get(&number).and_then(|rank| rank.step());
+        let failure = FirstFailure::new(Some(number), step, now, said);
+        self.failure = self.failure.take().into_iter().chain([failure]).reduce(FirstFailure::earlier);
     }
 
     pub fn close_due_windows(&mut self, now: f64, node: &Node, events: &mut Events) {
@@ -113,6 +179,7 @@ impl Run {
     pub fn tally(&self) -> Tally {
         let mut sum = Tally::default();
         self.ranks.values().for_each(|rank| sum.add(&rank.counters.tally));
+        self.ranks.values().for_each(|rank| rank.add_last_silence(&mut sum));
         sum.with_peak.throttling = self.throttling;
         sum
     }
@@ -164,6 +231,7 @@ impl Run {
         self.cross_check = CrossCheck::default();
         self.last_window = None;
         self.started.clear();
+        self.failure = None;
         self.detector.restart();
     }
 
@@ -208,6 +276,7 @@ impl Run {
         // Ranks do not all connect at once, and one that is only late must keep its time of restart.
         if self.restarted.take_if(|restarted| window.time - *restarted > node.settings.stall_after).is_some() {
             self.retire_moved();
+            self.count_devices(window.time);
         }
         window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
 

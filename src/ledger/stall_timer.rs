@@ -14,6 +14,8 @@ pub struct StallTimer {
     gaps: VecDeque<f64>,
     /// Stands in until training has shown its own gaps, so that a slow first step is no stall.
     warmup_gap: f64,
+    /// How many reports in a row have each ended one step.
+    single_steps: usize,
 }
 
 impl StallTimer {
@@ -31,6 +33,14 @@ impl StallTimer {
 
     pub fn note_warmup(&mut self, now: f64) {
         self.warmup_gap = now - self.heard;
+    }
+
+    pub fn note_steps(&mut self, steps: u64) {
+        self.single_steps = if steps > 1 { 0 } else { self.single_steps.saturating_add(steps as usize) };
+    }
+
+    pub fn hears_every_step(&self) -> bool {
+        self.single_steps >= GAPS_KEPT
     }
 
     pub fn is_overdue(&self, now: f64, stall_after: f64, training: bool) -> bool {

@@ -7,13 +7,16 @@ use serde::Serialize;
 
 use super::Node;
 use super::devices::DeviceId;
+use super::failure::FirstFailure;
 use super::figures::Figures;
 use super::hardware::{HardwareFigures, HardwareTally};
 use super::pricing::Caveats;
+use super::progress::Progress;
 use super::rank::{Link, Rank, RankState};
 use super::regression::{Cause, Regression};
 use super::run::Run;
-use super::tally::{Phases, Tally};
+use super::stall::Stall;
+use super::tally::{Phases, Tally, ratio};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::Window;
 use crate::model::{Mode, Recompute};
@@ -36,6 +39,15 @@ pub struct RunView {
     /// The last window. It is withdrawn while a rank is stalled.
     pub window: Option<Arc<Window>>,
     pub total: Total,
+    /// Where `total` begins, if the run was under way when this daemon first heard of it.
+    pub since_step: Option<u64>,
+    #[serde(skip)]
+    pub held_device_seconds: f64,
+    pub effective_goodput: Option<f64>,
+    pub failure: Option<FirstFailure>,
+    pub stall: Option<Stall>,
+    #[serde(skip)]
+    pub past_stalls: Vec<Stall>,
     /// The latest ones, oldest first. The last may still be going on.
     pub regressions: Vec<Regression>,
     pub regressions_total: BTreeMap<Cause, u64>,
@@ -106,6 +118,11 @@ pub struct RankView {
     pub tokens: f64,
     pub steps: u64,
     pub redone_steps: u64,
+    pub discarded_seconds: f64,
+    #[serde(skip)]
+    pub progress: Progress,
+    /// During a stall, by its stack.
+    pub waits_for_peers: Option<bool>,
     pub seconds: Phases,
     #[serde(flatten, serialize_with = "Measured::by_public_keys")]
     pub measured: Measured,
@@ -133,17 +150,24 @@ fn devices_in_use(rank: &Rank) -> Vec<DeviceId> {
     }
 }
 
+/// The training time of the steps that were kept, over all time.
+pub fn effective_goodput(tally: &Tally, discarded_seconds: f64) -> Option<f64> {
+    ratio((tally.seconds.train - discarded_seconds).max(0.0), tally.seconds.sum())
+        .filter(|_| tally.hidden_pauses.is_none())
+}
+
 impl RunView {
     /// `None` for a run of which only a baseline is known.
     pub(super) fn of(run: &Run, now: f64, node: &Node, occupancy: &Occupancy) -> Option<RunView> {
         let state = |rank: &Rank| rank.state(now, node.settings.stall_after);
         let stalled = run.current_ranks().find(|rank| state(rank) == RankState::Stalled);
         let window = run.last_window.clone().filter(|_| stalled.is_none());
+        let stall = stalled.and_then(|_| run.stall.clone().or_else(|| Stall::of(run, now, node.settings.stall_after)));
         let ranks: Vec<_> =
             run.ranks.values().map(|rank| RankView::of(rank, state(rank), window.as_deref(), occupancy)).collect();
         let mfu = window.as_ref().and_then(|window| window.figures.mfu);
-        let mfu_unavailable = match (stalled, mfu) {
-            (Some(rank), _) => vec![Reason::Stalled.because(format!("rank {} has stopped reporting", rank.hello.rank))],
+        let mfu_unavailable = match (&stall, mfu) {
+            (Some(stall), _) => vec![Reason::Stalled.because(&stall.summary)],
             (None, Some(_)) => Vec::new(),
             (None, None) => run.reasons(),
         };
@@ -162,6 +186,12 @@ impl RunView {
             mfu_baseline: run.detector.baseline(node.settings.expect_mfu),
             assumptions: run.current_ranks().flat_map(|rank| &rank.attempt.assumed).copied().collect(),
             window,
+            since_step: run.since_step,
+            held_device_seconds: run.held.device_seconds(run.ended.unwrap_or(now)),
+            effective_goodput: effective_goodput(&tally, ranks.iter().map(|rank| rank.discarded_seconds).sum()),
+            failure: run.failure.clone(),
+            past_stalls: run.past_stalls.iter().chain(run.stall.iter().filter(|_| stall.is_none())).cloned().collect(),
+            stall,
             total: Total {
                 tokens: ranks.iter().map(|rank| rank.tokens).sum(),
                 figures: Figures::of(&tally),
@@ -234,6 +264,11 @@ impl RankView {
             tokens: counters.tokens,
             steps: counters.steps,
             redone_steps: counters.redone_steps,
+            discarded_seconds: counters.discarded_seconds,
+            progress: counters.progress.clone(),
+            waits_for_peers: (rank.attempt.stack.as_ref())
+                .filter(|stack| !stack.0.is_empty() && rank.connection().is_some())
+                .map(|stack| stack.waits_in().is_some()),
             seconds: counters.tally.seconds.clone(),
             measured: counters.tally.measured,
         }

@@ -9,15 +9,18 @@ use crate::hub::Status;
 use crate::ledger::{HardwareFigures, RankState, RunView, Tally};
 use crate::report::{Detail, setup};
 use crate::text::units::counted;
-use crate::text::{grouped, percent};
+use crate::text::{grouped, percent, ranks_named};
 
-const RANKS_NAMED: usize = 8;
 /// A window under this share of the baseline is not called usual, even before it counts as a regression.
 const CLEARLY_SLOW: f64 = 0.9;
 
-/// With the sheet of the run `chosen`, or else of the first that goes on.
+/// With the sheet of the run `chosen`, if it is here. Where none is chosen, with that of the first that goes on.
 pub fn overview(status: &Status, chosen: Option<&str>, timelines: &Timelines) -> Overview {
-    let shown = status.runs.iter().min_by_key(|view| (Some(&*view.run) != chosen, view.ended.is_some()));
+    let shown = status
+        .runs
+        .iter()
+        .filter(|view| chosen.is_none_or(|name| *name == *view.run))
+        .min_by_key(|view| view.ended.is_some());
     Overview {
         runs: status.runs.iter().map(entry).collect(),
         sheets: shown.map(|view| sheet(view, timelines)).into_iter().collect(),
@@ -41,7 +44,7 @@ fn sheet(view: &RunView, timelines: &Timelines) -> Sheet {
         simulated: view.info.simulated,
         setup: setup(&view.info, Detail::Full),
         verdict: verdict(view),
-        notices: doubts(view),
+        notices: view.stall.iter().flat_map(notices::stacks).chain(doubts(view)).collect(),
         scopes: scopes(view, timelines),
         regressions: view.regressions.iter().map(|it| notices::incident(it, view.ended.is_none())).collect(),
         ranks: tables::ranks(view),
@@ -58,7 +61,8 @@ fn scopes(view: &RunView, timelines: &Timelines) -> Vec<Scope> {
         None => sums(&nothing.0, &nothing.1, 0),
     };
     let whole = sums(&view.total.tally, &view.total.hardware, view.ranks.len());
-    let mut scopes = vec![last.scope("Last window", recent), whole.scope("Whole run", all)];
+    let span = view.since_step.map_or("Whole run".into(), |step| format!("Since step {}", grouped(step)));
+    let mut scopes = vec![last.scope("Last window", recent), whole.scope(&span, all)];
     if view.ended.is_some() {
         scopes.reverse();
     }
@@ -81,10 +85,16 @@ fn verdict(view: &RunView) -> Notice {
     let regressions = counted(view.regressions_total.values().sum(), "regression");
     if !lost.is_empty() {
         let title = if view.ended.is_some() { "Ended without finishing" } else { "A rank is lost" };
-        return Notice::new(Tone::Bad, title, sentence(&format!("{} disconnected in mid-run", named(&lost))));
+        let said = view.failure.as_ref().filter(|it| it.exception.is_some() || it.exit_code.is_some());
+        let why =
+            said.map_or_else(|| format!("{} disconnected in mid-run", ranks_named(&lost)), |it| it.summary.clone());
+        return Notice::new(Tone::Bad, title, sentence(&why));
     }
     match (mfu, view.regression(), view.mfu_baseline) {
         (Some(mfu), ..) if mfu > 1.0 => notices::implausible(),
+        (.., None) if view.ended.is_some() => {
+            Notice::new(Tone::Plain, "Finished", "It had no baseline of MFU, so no regression was looked for.")
+        }
         _ if view.ended.is_some() => Notice::new(Tone::Plain, "Finished", format!("It had {regressions}.")),
         (None, ..) => notices::no_mfu(&view.mfu_unavailable),
         (_, Some(regression), _) => {
@@ -117,12 +127,21 @@ fn doubts(view: &RunView) -> Vec<Notice> {
         window.filter(|window| window.mfu_exceeds_ofu == Some(true)).map(|_| {
             warning("MFU exceeds OFU", "the hardware counted less work than this, so the FLOP count is suspect".into())
         }),
-        missing.map(|ranks| warning("Incomplete", format!("the last window closed without {}", named(ranks)))),
-        (!sharing.is_empty())
-            .then(|| warning("Shared device", format!("{} must share a device's peak with others", named(&sharing)))),
+        missing.map(|ranks| warning("Incomplete", format!("the last window closed without {}", ranks_named(ranks)))),
+        (!sharing.is_empty()).then(|| {
+            warning("Shared device", format!("{} must share a device's peak with others", ranks_named(&sharing)))
+        }),
         (!uncounted.is_empty()).then(|| warning("Not counted", uncounted.join("; "))),
         (!defaults.is_empty()).then(|| Notice::new(Tone::Note, "Not in the config", sentence(&defaults.join("; ")))),
         notices::assumed(&view.assumptions),
+        notices::rewound(view.total.figures.goodput, view.effective_goodput),
+        view.since_step.map(|step| {
+            let text = format!(
+                "This daemon has followed the run since step {}. `mfud report` on its journal has the rest.",
+                grouped(step)
+            );
+            Notice::new(Tone::Note, "Joined late", text)
+        }),
         (here < all as usize).then(|| {
             Notice::new(Tone::Note, "This node only", format!("These figures cover {here} of the job's {all} ranks."))
         }),
@@ -143,11 +162,4 @@ fn troubles(status: &Status) -> Vec<Notice> {
         refused.map(|lines| ("Refused", format!("{} so far; the daemon's log says why", counted(lines, "message"))));
     let all = samplers.chain(sources).chain(sinks).chain(refused);
     all.map(|(title, text): (_, String)| Notice::new(Tone::Warning, title, text + ".")).collect()
-}
-
-fn named(ranks: &[u32]) -> String {
-    let listed: Vec<_> = ranks.iter().take(RANKS_NAMED).map(u32::to_string).collect();
-    let more = ranks.len() - listed.len();
-    let more = if more > 0 { format!(" and {} more", grouped(more as u64)) } else { String::new() };
-    format!("{} {}{more}", if ranks.len() == 1 { "rank" } else { "ranks" }, listed.join(", "))
 }

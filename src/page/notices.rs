@@ -1,8 +1,11 @@
 //! The sentences around a run's figures: its regressions, and what qualifies it.
 
 use super::overview::{Incident, Notice, Tone};
-use crate::ledger::{Assumptions, Reason, Regression, Unavailable};
-use crate::text::grouped;
+use crate::ledger::{Assumptions, Reason, Regression, Stall, Unavailable};
+use crate::text::{grouped, percent, ranks_named};
+
+/// The API has them all.
+const FRAMES_SHOWN: usize = 8;
 
 pub fn no_mfu(reasons: &[Unavailable]) -> Notice {
     let (tone, title) = match reasons.first().map(|why| why.reason) {
@@ -15,6 +18,22 @@ pub fn no_mfu(reasons: &[Unavailable]) -> Notice {
         Some(Reason::UnknownDevice | Reason::UnknownPrecision) => (Tone::Warning, "The peak is unknown"),
     };
     Notice::new(tone, title, reasons.iter().map(|why| sentence(&why.detail)).collect::<Vec<_>>().join(" "))
+}
+
+/// Where the ranks of a stall are, those with equal stacks together.
+pub fn stacks(stall: &Stall) -> impl Iterator<Item = Notice> {
+    stall.stacks.iter().map(|shared| {
+        let frames = shared.stack.iter().flatten().take(FRAMES_SHOWN).map(|frame| format!("`{frame}`"));
+        let text = if shared.stack.is_some() { frames.collect::<Vec<_>>().join(" ← ") } else { "No answer.".into() };
+        let tone = if stall.ranks.contains(&shared.ranks[0]) { Tone::Bad } else { Tone::Plain };
+        Notice::new(tone, capitalised(&ranks_named(&shared.ranks)), text)
+    })
+}
+
+pub fn rewound(goodput: Option<f64>, effective: Option<f64>) -> Option<Notice> {
+    let (all, kept) = goodput.zip(effective).map(|(all, kept)| (percent(all), percent(kept)))?;
+    let text = format!("Goodput is {all}, and {kept} without the steps that a restart undid.");
+    (all != kept).then(|| Notice::new(Tone::Note, "Effective goodput", text))
 }
 
 pub fn implausible() -> Notice {
@@ -34,6 +53,7 @@ pub fn incident(regression: &Regression, is_live: bool) -> Incident {
         title: regression.rank.map_or(cause.into(), |rank| format!("{cause}, rank {rank}")),
         summary: sentence(&regression.summary),
         outcome: match regression.ended_step {
+            Some(step) if regression.accepted => format!("accepted at step {}", grouped(step)),
             Some(step) => format!("until step {}", grouped(step)),
             None if is_live => "going on".into(),
             None => "not recovered".into(),

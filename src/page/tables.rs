@@ -17,6 +17,8 @@ const HARMLESS: [&str; 5] = ["idle", "power_cap", "application_clocks", "sync_bo
 /// A row, and how much it stands out from others of its tone.
 pub struct Candidate<const N: usize> {
     pub tone: Tone,
+    /// Such a row comes first.
+    pub is_blamed: bool,
     pub oddness: f64,
     pub cells: [Cell; N],
 }
@@ -43,9 +45,14 @@ impl Cell {
 
 impl Table {
     /// Leaves out the columns that no row has anything in, and features the rows that most need a look.
-    pub fn of<const N: usize>(caption: String, header: [&str; N], rows: Vec<Candidate<N>>) -> Table {
+    pub fn of<const N: usize>(caption: String, header: [&str; N], mut rows: Vec<Candidate<N>>) -> Table {
+        rows.sort_by_key(|row| !row.is_blamed);
         let mut order: Vec<_> = (0..rows.len()).collect();
-        order.sort_by(|&a, &b| rows[b].tone.cmp(&rows[a].tone).then(rows[b].oddness.total_cmp(&rows[a].oddness)));
+        order.sort_by(|&a, &b| {
+            (rows[b].is_blamed, rows[b].tone)
+                .cmp(&(rows[a].is_blamed, rows[a].tone))
+                .then(rows[b].oddness.total_cmp(&rows[a].oddness))
+        });
         order.truncate(FEATURED_ROWS);
         let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| row.cells[column].text.is_some()));
         let row = |(at, row): (usize, Candidate<N>)| TableRow {
@@ -66,7 +73,10 @@ fn kept<T, const N: usize>(columns: [T; N], used: [bool; N]) -> Vec<T> {
 }
 
 pub fn ranks(view: &RunView) -> Table {
-    let blamed = view.regression().and_then(|regression| regression.rank);
+    let stalling = view.stall.iter().flat_map(|stall| stall.ranks.iter().copied());
+    let failed = view.failure.as_ref().and_then(|failure| failure.rank);
+    let blamed: Vec<_> =
+        stalling.chain(failed).chain(view.regression().and_then(|regression| regression.rank)).collect();
     let longest = view.ranks.iter().filter_map(|rank| rank.forward_seconds_per_step).fold(0.0, f64::max);
     let row = |rank: &RankView| {
         let forward = Cell::seconds(rank.forward_seconds_per_step, longest);
@@ -74,11 +84,12 @@ pub fn ranks(view: &RunView) -> Table {
         Candidate {
             tone: match rank.state {
                 RankState::Stalled | RankState::Lost => Tone::Bad,
-                _ if blamed == Some(rank.rank) => Tone::Warning,
+                _ if blamed.contains(&rank.rank) => Tone::Warning,
                 RankState::Training => Tone::Good,
                 RankState::Paused => Tone::Note,
                 RankState::Finished | RankState::Retired => Tone::Plain,
             },
+            is_blamed: blamed.contains(&rank.rank),
             oddness: rank.data_wait_share.unwrap_or(0.0) + forward.bar.unwrap_or(0.0),
             cells: [
                 Cell::of(rank.rank.to_string()),
@@ -117,6 +128,7 @@ pub fn devices(devices: &[Reading]) -> Table {
             |value: Option<f64>, unit| Cell::of(value.map(|value| format!("{} {unit}", significant(value.round()))));
         Candidate {
             tone,
+            is_blamed: false,
             oddness: 0.0,
             cells: [
                 Cell::of(device.index.to_string()),

@@ -53,6 +53,7 @@ impl Observer for Timelines {
             Event::Window { window, .. } => self
                 .note(&window.run, |entry| entry.timeline.push(&WindowSums::of(window, entry.rejoined_after.take()))),
             Event::Ended { run, .. } => self.note(run, |entry| entry.ended = true),
+            Event::Superseded { run, .. } => _ = self.0.lock().remove(run),
             _ => {}
         }
     }

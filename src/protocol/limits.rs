@@ -14,6 +14,8 @@ pub const LIVE_RUNS: usize = 64;
 pub const RANKS_OF_A_RUN: usize = 1024;
 /// Departed ones included, so twice the connections.
 pub const RANKS_OF_LIVE_RUNS: usize = 2048;
+/// Each takes two descriptors.
+pub const RANKS_WITH_STACKS: usize = 256;
 pub const PAUSE_NAMES: usize = 16;
 pub const PARTS: usize = 16;
 pub const LABEL_BYTES: usize = 256;

@@ -1,10 +1,12 @@
 //! Protocol version 1: what ranks send, and what is refused before it reaches the ledger.
 
+mod failure;
 mod hello;
 pub mod limits;
 mod measured;
 mod rejection;
 mod report;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +15,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
+pub use failure::Failure;
 pub use hello::{Device, FlopsSource, Hello, Parallel, TokenScope, Workload};
 pub use measured::{Measure, Measured};
 pub use rejection::{Fault, Rejection};
 pub use report::{Counts, HiddenPauses, Report};
+pub use request::Request;
 
 use crate::json;
 

@@ -22,6 +22,8 @@ pub enum Fault {
     Version,
     /// Another connection has this rank now, or the run no longer has this rank.
     TakenOver,
+    /// A request from a user who is neither the run's, the daemon's nor root.
+    Forbidden,
 }
 
 impl Fault {

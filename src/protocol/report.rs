@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::limits::{self, check_label, check_range};
-use super::{Fault, Measured, Rejection};
+use super::{Failure, Fault, Measured, Rejection};
 
 /// Phases of the daemon's own, which no pause may be named after.
 const RESERVED_PHASES: [&str; 3] = ["train", "warmup", "restart"];
@@ -33,6 +33,8 @@ pub struct Report {
     /// The pause that begins now.
     pub pause: Option<String>,
     pub hidden_pauses: Option<HiddenPauses>,
+    /// In the last report of a rank that will not finish.
+    pub failure: Option<Box<Failure>>,
 }
 
 /// Where the pauses are that a report cannot time. The later kind hides more.
@@ -124,6 +126,7 @@ impl Report {
             check_pause_name("paused", name)?;
             check_range(format_args!("paused.{name}"), *seconds, 0.0..=limits::TOTAL)?;
         }
+        self.failure.as_deref().map_or(Ok(()), Failure::check)?;
         self.pause.as_ref().map_or(Ok(()), |name| check_pause_name("pause", name))
     }
 }

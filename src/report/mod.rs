@@ -4,6 +4,7 @@
 //! that adds up to a [`Run`].
 
 pub mod compare;
+mod endings;
 mod estimate;
 mod job;
 mod part;
@@ -17,7 +18,7 @@ pub mod text;
 mod windows;
 
 pub use part::Collector;
-pub use run::Run;
+pub use run::{Run, State};
 pub use setup::{Detail, setup};
 pub use source::Reader;
 pub use windows::WindowSums;

@@ -32,6 +32,8 @@ pub struct PartHistory {
     pub since: f64,
     /// Where the first attempt began.
     pub first_step: u64,
+    /// It took the name of another run.
+    pub is_new: bool,
     pub attempts: BTreeSet<(u32, String)>,
     /// The plain values of the model's config and of its adapter's, for telling runs apart.
     pub config: BTreeMap<String, Value>,
@@ -67,8 +69,10 @@ pub struct Collector {
     /// Runs of any other name are passed over.
     only: Option<String>,
     drafts: BTreeMap<Arc<str>, Draft>,
-    /// Runs that the current ledger forgot before their name came back.
+    /// Runs that the current ledger forgot before their name came back, or because it did.
     forgotten: Vec<Draft>,
+    /// The hello at hand begins a new run under an old name.
+    superseding: bool,
     pub passed_over: BTreeSet<String>,
     pub parts: Vec<Part>,
 }
@@ -92,16 +96,20 @@ impl Collector {
 impl ReplayObserver for Collector {
     fn hello(&mut self, ledger: &Ledger, now: f64, hello: &Hello) {
         let name = hello.run.as_str();
-        if self.only.as_ref().is_some_and(|only| only != name) {
-            self.passed_over.insert(name.into());
-            return;
-        }
         let had_ended = self.drafts.get(name).is_some_and(|draft| draft.last_view.is_some());
         if had_ended && ledger.run(now, name).is_none() {
             self.forgotten.extend(self.drafts.remove(name));
         }
+    }
+
+    fn joined(&mut self, now: f64, hello: &Hello) {
+        let (name, is_new) = (hello.run.as_str(), std::mem::take(&mut self.superseding));
+        if self.only.as_ref().is_some_and(|only| only != name) {
+            self.passed_over.insert(name.into());
+            return;
+        }
         let draft = self.drafts.entry(name.into()).or_insert_with(|| Draft {
-            history: PartHistory { since: now, first_step: hello.first_step, ..PartHistory::default() },
+            history: PartHistory { since: now, first_step: hello.first_step, is_new, ..PartHistory::default() },
             ..Draft::default()
         });
         if hello.attempt.clone().is_none_or(|attempt| draft.history.attempts.insert((hello.rank, attempt))) {
@@ -126,6 +134,11 @@ impl ReplayObserver for Collector {
             Event::Regression { run, regression } => {
                 self.edit(&run, |draft| draft.history.regressions.push(regression))
             }
+            Event::Superseded { run, view } => {
+                self.superseding = true;
+                self.forgotten
+                    .extend(self.drafts.remove(&run).map(|draft| Draft { last_view: view.map(|view| *view), ..draft }));
+            }
             Event::Ended { run, .. } => self.edit(&run, |draft| draft.last_view = ledger.run(now, &run)),
             _ => {}
         }
@@ -133,12 +146,18 @@ impl ReplayObserver for Collector {
 
     fn end(&mut self, ledger: &Ledger, now: f64, origin: Option<&Origin>) {
         let current = std::mem::take(&mut self.drafts).into_iter().map(|(name, mut draft)| {
-            draft.last_view = draft.last_view.or_else(|| ledger.run(now, &name));
+            draft.last_view = ledger.run(now, &name).or(draft.last_view);
             draft
         });
         self.parts.extend(self.forgotten.drain(..).chain(current).filter_map(
-            |Draft { history, last_view, .. }| {
+            |Draft { mut history, last_view, .. }| {
                 let view = last_view?;
+                // One that was open before the journal begins has no event here.
+                let open = view.regressions.last().filter(|open| open.ended_step.is_none());
+                let is_listed = |open: &&Regression| {
+                    history.regressions.iter().any(|it| (it.step, it.time) == (open.step, open.time))
+                };
+                history.regressions.extend(open.filter(|open| !is_listed(open)).cloned());
                 Some(Part { until: view.ended.unwrap_or(now), view, origin: origin.cloned(), history })
             },
         ));

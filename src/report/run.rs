@@ -7,13 +7,14 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::endings;
 use super::estimate::Estimate;
 use super::job::Job;
 use super::part::{Part, PartHistory};
 use super::windows::{self, WindowSums};
 use crate::ledger::{
-    Assumptions, Figures, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView, Regression, RunInfo,
-    RunView, Tally, Unavailable,
+    Assumptions, Figures, FirstFailure, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView,
+    Regression, RunInfo, RunView, Stall, Tally, Unavailable, effective_goodput,
 };
 use crate::protocol::Measured;
 use crate::text::units::duration;
@@ -25,6 +26,7 @@ const GAPS_NAMED: usize = 5;
 pub struct Run {
     pub run: Arc<str>,
     pub state: State,
+    pub failure: Option<FirstFailure>,
     /// In seconds since 1970. A log has no clock.
     pub started: Option<f64>,
     pub ended: Option<f64>,
@@ -41,6 +43,7 @@ pub struct Run {
     pub figures: Figures,
     #[serde(flatten)]
     pub hardware: HardwareFigures,
+    pub effective_goodput: Option<f64>,
     pub mfu_unavailable: Vec<Unavailable>,
     pub assumptions: Assumptions,
     /// The mean over ranks.
@@ -48,6 +51,9 @@ pub struct Run {
     pub cold_start: ColdStart,
     pub steady_state: SteadyState,
     pub regressions: Vec<Regression>,
+    /// The one that is going on where the input ends. It is also the last of `stalls`.
+    pub stall: Option<Stall>,
+    pub stalls: Vec<Stall>,
     pub notes: Vec<String>,
     pub ranks: Vec<Rank>,
     pub windows: Vec<WindowSums>,
@@ -133,10 +139,10 @@ impl Run {
             views.iter().map(|(rank, _)| *rank).rfind(|rank| rank.state != RankState::Retired)
         });
         let current: Vec<_> = current.collect();
-        let most = |count: fn(&RankView) -> u64| {
-            let sum = |views: &RankViews| views.iter().map(|(rank, _)| count(rank)).fold(0, u64::saturating_add);
-            ranks.values().map(sum).max().unwrap_or(0)
-        };
+        let lives = || ranks.values().map(|views| views.iter().map(|(rank, _)| *rank).collect::<Vec<_>>());
+        let steps = lives().map(|views| views.iter().map(|rank| rank.steps).fold(0, u64::saturating_add)).max();
+        let discarded = lives().map(|views| endings::discarded_seconds(views.into_iter())).sum();
+        let (state, stalls) = (State::of(&current), endings::stalls(&job));
         let mut seconds = Phases::default();
         seconds.add(&tally.seconds, 1.0 / ranks.len() as f64);
         let figures = Figures::of(&tally);
@@ -152,13 +158,17 @@ impl Run {
 
         Some(Run {
             run: latest.view.run.clone(),
-            state: State::of(&current),
+            state,
+            failure: endings::failure(&job).filter(|_| dated && state != State::Finished),
+            effective_goodput: effective_goodput(&tally, discarded),
+            stall: stalls.last().filter(|_| current.iter().any(|rank| rank.state == RankState::Stalled)).cloned(),
+            stalls,
             started: if dated { parts.first().map(|part| part.history.since) } else { None },
             ended: if dated { parts.iter().map(|part| part.until).reduce(f64::max) } else { None },
             nodes: job.nodes.len(),
             devices: current.iter().map(|rank| u64::from(rank.device_count)).sum(),
-            steps: most(|rank| rank.steps),
-            redone_steps: most(|rank| rank.redone_steps),
+            steps: steps.unwrap_or(0),
+            redone_steps: lives().map(|views| endings::redone_steps(&views)).max().unwrap_or(0),
             tokens: parts.iter().map(|part| part.view.total.tokens).sum(),
             model_flops: figures.mfu.map(|_| tally.with_peak.flops.model),
             peak_flops: figures.mfu.map(|_| tally.with_peak.capacity.train),

@@ -2,7 +2,7 @@
 
 use super::run::{Run, State};
 use super::setup::{Detail, setup};
-use crate::ledger::{Breakdown, RunView};
+use crate::ledger::{Breakdown, RunView, Stall};
 use crate::text::units::{counted, date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, scaled};
 
@@ -23,6 +23,7 @@ pub fn describe(run: &Run) -> String {
         facts.collect(),
         run.figures.breakdown.as_ref().map(breakdown).unwrap_or_default(),
         regressions(run),
+        stalls(run),
         notes(run),
     ];
     let printed = sections.iter().map(|lines| {
@@ -49,6 +50,7 @@ pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
     let redone = (run.redone_steps > 0).then(|| format!("{} of them done before", grouped(run.redone_steps)));
     let tokens = (run.tokens > 0.0).then(|| counted(run.tokens.round() as u64, "token"));
     let facts = [
+        ("First failure", list([run.failure.as_ref().map(|failure| failure.summary.clone())])),
         ("MFU", mfu(run)),
         ("Per device", {
             let tokens = figures.tokens_per_second_per_device.map(|rate| format!("{} tokens/s", significant(rate)));
@@ -90,7 +92,9 @@ fn time(run: &Run) -> String {
         return format!("{} logged; goodput unknown: {}", duration(run.seconds.sum()), why.detail());
     }
     let Some(goodput) = run.figures.goodput else { return String::new() };
-    format!("{}, {} of it training (goodput)", duration(run.seconds.sum()), percent(goodput))
+    let kept = run.effective_goodput.map(percent).filter(|kept| *kept != percent(goodput));
+    let kept = kept.map(|kept| format!(", {kept} in steps that were kept (effective goodput)")).unwrap_or_default();
+    format!("{}, {} of it training (goodput){kept}", duration(run.seconds.sum()), percent(goodput))
 }
 
 fn cold_start(run: &Run) -> String {
@@ -132,12 +136,23 @@ fn regressions(run: &Run) -> Vec<String> {
         return Vec::new();
     }
     let listed = run.regressions.iter().take(REGRESSIONS_LISTED).map(|regression| {
-        let end = regression.ended_step.map_or("not recovered".into(), |step| format!("until step {}", grouped(step)));
+        let how = if regression.accepted { "accepted at" } else { "until" };
+        let end = regression.ended_step.map_or("not recovered".into(), |step| format!("{how} step {}", grouped(step)));
         format!("  {} ({}, {end})", regression.summary, <&str>::from(regression.cause))
     });
     let more = run.regressions.len().checked_sub(REGRESSIONS_LISTED).filter(|more| *more > 0);
     let more = more.map(|more| format!("  and {more} more, which --json lists"));
     ["Regressions".into()].into_iter().chain(listed).chain(more).collect()
+}
+
+fn stalls(run: &Run) -> Vec<String> {
+    let title = (!run.stalls.is_empty()).then(|| "Stalls".into());
+    title.into_iter().chain(run.stalls.iter().map(|it| format!("  {}", stall(it)))).collect()
+}
+
+/// When it was, for how long, and whose fault.
+pub fn stall(stall: &Stall) -> String {
+    format!("{} after step {}: {}", duration(stall.seconds), grouped(stall.step.unwrap_or(0)), stall.summary)
 }
 
 /// What qualifies the figures.

@@ -10,10 +10,12 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{coop, yield_now};
 
+use super::descriptors;
 use super::lines::{Budget, Lines};
+use super::stacks::Stacks;
 use crate::hub::{Hub, Line, Outbox};
 use crate::ledger::{ConnectionId, Input};
-use crate::protocol::{self, Rejection};
+use crate::protocol::{self, Rejection, Request};
 
 const READ_BYTES: usize = 8 << 10;
 /// More than a socket holds. What has piled up is read in one turn: otherwise the rank's next connection could take
@@ -22,9 +24,9 @@ const BACKLOG_BYTES: usize = 256 << 10;
 /// For the last replies to a rank that has stopped sending.
 const FLUSH_WITHIN: Duration = Duration::from_millis(200);
 
-pub async fn serve(mut stream: UnixStream, hub: Hub, budget: Budget, mut stop: watch::Receiver<bool>) {
-    let (outbox, replies) = Outbox::new();
-    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox };
+pub async fn serve(mut stream: UnixStream, hub: Hub, budget: Budget, stacks: Stacks, mut stop: watch::Receiver<bool>) {
+    let (outbox, replies) = Outbox::new(stream.peer_cred().ok().map(|peer| peer.uid()));
+    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox, stacks };
     let descriptor = stream.as_raw_fd();
     let (reader, writer) = stream.split();
     let mut writing = pin!(write(writer, replies));
@@ -42,6 +44,7 @@ struct Connection {
     id: ConnectionId,
     hub: Hub,
     outbox: Outbox,
+    stacks: Stacks,
 }
 
 impl Connection {
@@ -49,10 +52,11 @@ impl Connection {
     /// interrupt it: other connections get a turn only when the socket is empty, or after [`BACKLOG_BYTES`].
     async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines, mut writing: Pin<&mut impl Future<Output = ()>>) {
         let (mut buffer, mut unbroken_bytes) = (vec![0; READ_BYTES], 0_usize);
+        let mut is_first = true;
         loop {
             let count = tokio::select! {
                 biased;
-                count = reader.read(&mut buffer) => count,
+                count = self.receive(&mut reader, &mut buffer, std::mem::take(&mut is_first)) => count,
                 () = &mut writing => break,
             };
             let Ok(count @ 1..) = count else { break };
@@ -74,11 +78,24 @@ impl Connection {
         self.answer(self.submit(lines.rest()));
     }
 
+    /// Only a connection's first bytes may bring descriptors. The kernel closes any that come later.
+    async fn receive(&self, reader: &mut ReadHalf<'_>, buffer: &mut [u8], is_first: bool) -> std::io::Result<usize> {
+        if !is_first {
+            return reader.read(buffer).await;
+        }
+        let (count, descriptors) = descriptors::receive(reader.as_ref(), buffer).await?;
+        self.stacks.offer(self.id, descriptors);
+        Ok(count)
+    }
+
     fn submit(&self, line: &[u8]) -> Result<(), Rejection> {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        self.hub.submit(&Input::Message { connection: self.id, message: protocol::parse(line)? })
+        match protocol::parse(line) {
+            Ok(message) => self.hub.submit(&Input::Message { connection: self.id, message }),
+            Err(rejection) => self.hub.grant(&self.outbox, Request::parse(line).ok_or(rejection)?),
+        }
     }
 
     fn answer(&self, outcome: Result<(), Rejection>) {
@@ -91,6 +108,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        self.stacks.forget(self.id);
         self.hub.disconnect(self.id);
     }
 }

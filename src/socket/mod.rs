@@ -1,8 +1,10 @@
 //! The Unix socket that ranks report to.
 
 mod connection;
+mod descriptors;
 mod file;
 mod lines;
+mod stacks;
 
 use std::io::Write;
 use std::time::Duration;
@@ -29,7 +31,11 @@ impl Server {
     /// Connections beyond the `most` are refused.
     pub fn start(socket: Socket, hub: Hub, most: usize) -> Server {
         let (stopping, stop) = watch::channel(false);
-        let connections = Connections { hub, stop, most, tasks: JoinSet::new(), budget: lines::Budget::default() };
+        // A daemon that is short of files keeps them for connections.
+        let stacks =
+            stacks::Stacks::start(&hub, if most < limits::CONNECTIONS { 16 } else { limits::RANKS_WITH_STACKS });
+        let connections =
+            Connections { hub, stacks, stop, most, tasks: JoinSet::new(), budget: lines::Budget::default() };
         Server { stopping, task: tokio::spawn(connections.serve(socket)) }
     }
 
@@ -46,6 +52,7 @@ struct Connections {
     most: usize,
     tasks: JoinSet<()>,
     budget: lines::Budget,
+    stacks: stacks::Stacks,
 }
 
 impl Connections {
@@ -70,7 +77,13 @@ impl Connections {
     fn admit(&mut self, stream: UnixStream) {
         while self.tasks.try_join_next().is_some() {}
         if self.tasks.len() < self.most {
-            self.tasks.spawn(connection::serve(stream, self.hub.clone(), self.budget.clone(), self.stop.clone()));
+            self.tasks.spawn(connection::serve(
+                stream,
+                self.hub.clone(),
+                self.budget.clone(),
+                self.stacks.clone(),
+                self.stop.clone(),
+            ));
             return;
         }
         let cause = if self.most < limits::CONNECTIONS { ": raise its hard limit on open files" } else { "" };

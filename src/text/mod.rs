@@ -99,6 +99,14 @@ pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
+/// As in `rank 2`, or `ranks 0, 1` with at most eight numbers.
+pub fn ranks_named(ranks: &[u32]) -> String {
+    let listed: Vec<_> = ranks.iter().take(8).map(u32::to_string).collect();
+    let more = ranks.len() - listed.len();
+    let more = if more > 0 { format!(" and {} more", grouped(more as u64)) } else { String::new() };
+    format!("{} {}{more}", if ranks.len() == 1 { "rank" } else { "ranks" }, listed.join(", "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -217,7 +217,7 @@ def test_copies_of_a_tracker_do_not_report(recorder):
     [
         ({}, ("python", 0, 1)),
         ({"MFUD_RUN": "mine", "SLURM_JOB_ID": 7, "RANK": 3, "WORLD_SIZE": 8}, ("mine", 3, 8)),
-        ({"SLURM_JOB_NAME": "sft", "SLURM_JOB_ID": 7, "SLURM_PROCID": 1, "SLURM_NTASKS": 2}, ("sft-7", 1, 2)),
+        ({"SLURM_JOB_NAME": "sft", "SLURM_JOB_ID": 7, "SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 2}, ("sft-7", 1, 2)),
         ({"SLURM_PROCID": 1, "SLURM_NTASKS": 2, "RANK": 9, "WORLD_SIZE": 16}, ("python", 9, 16)),
         ({"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 4, "RANK": "-1"}, ("python", 2, 4)),
     ],

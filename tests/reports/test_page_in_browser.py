@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import Tab, chromium
+from support.journal import Recording
 from support.process import ROOT, eventually, mfud
 
 pytestmark = pytest.mark.heavy
@@ -195,3 +196,27 @@ def test_many_runs_and_a_thousand_ranks_fit_the_screen(serve, visit, width, sche
     assert page.locator("html").evaluate("html => html.scrollWidth") == width
     background = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
     assert (int(re.findall(r"\d+", background)[0]) > 128) == (scheme == "light")
+
+
+def test_a_run_that_is_not_here_is_said_to_be_so(daemon, visit):
+    daemon.rank().steady([0, 1, 10])
+    page = visit(f"{daemon.url}/#run=mistyped")
+    expect(page.locator("h1")).to_have_text("The run mistyped is not here")
+    page.locator(".runs a").click()
+    expect(page.locator("h1")).to_have_text("r")
+
+
+def test_a_report_opens_each_namesake_and_its_chart_reads_by_key_and_by_tap(visit, tmp_path):
+    node = Recording().start().train([1] * 40).leave().start().train([2] * 30).leave("disconnect")
+    mfud("report", node.write(tmp_path), "--html", tmp_path / "report.html")
+    page = visit((tmp_path / "report.html").as_uri(), has_touch=True)
+    page.get_by_role("link", name="r (2)").click()
+    expect(page.locator(".mfu strong")).to_have_text("20.0%")
+    expect(page.locator(".verdict.bad")).to_contain_text("Ended without finishing")
+    for key, step in [("End", 31), ("ArrowLeft", 30), ("Home", 2)]:
+        page.locator(".chart").press(key)
+        expect(page.locator(".tooltip b").first).to_have_text(f"Step {step}")
+    page.locator(".chart").press("Escape")
+    expect(page.locator(".tooltip")).to_have_count(0)
+    page.locator(".chart").tap()
+    expect(page.locator(".tooltip")).to_contain_text("20.0%")

@@ -135,7 +135,7 @@ def test_a_report_holds_more_runs_and_regressions_than_a_daemon_remembers(tmp_pa
     node.leave()
     for number in range(300):
         node.start(run=f"short-{number}").train([1]).leave()
-    node.start(run="long").train([1]).leave().write(tmp_path)
+    node.start(run="long", first_step=2000).train([1]).leave().write(tmp_path)
     runs = report(tmp_path)["runs"]
     assert (len(runs), len(runs[0]["regressions"]), runs[0]["steps"]) == (301, 70, 111 + 70 * 18 + 2)
     assert only_run(tmp_path, "--run", "short-7")["tokens"] == 16000

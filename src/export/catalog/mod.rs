@@ -3,6 +3,7 @@
 //! A name carries its unit, and ends in `_total` if and only if it is a counter.
 
 mod device;
+mod endings;
 mod health;
 mod rank;
 #[cfg(test)]
@@ -15,10 +16,11 @@ use crate::hub::Status;
 use crate::ledger::{RankView, RunView, Window};
 
 /// The catalog's sections, under their titles in the reference.
-const SECTIONS: [(&str, &[Metric]); 5] = [
+const SECTIONS: [(&str, &[Metric]); 6] = [
     ("The last window", window::METRICS),
     ("Runs", run::METRICS),
     ("Ranks", rank::METRICS),
+    ("Stalls and failures", endings::METRICS),
     ("Devices", device::METRICS),
     ("The daemon", health::METRICS),
 ];

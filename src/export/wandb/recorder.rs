@@ -86,9 +86,9 @@ impl<F: FnMut(String) + Send> Observer for Recorder<F> {
                 self.held.get_mut(run).into_iter().for_each(|held| held.rank_0_is_lost = true)
             }
             Event::Window { window, .. } => self.record(window),
-            Event::Ended { run, finished: true } => self.let_go(run, Phase::Finished),
-            Event::Ended { run, finished: false } if self.is_hanging_up => self.let_go(run, Phase::Moved),
-            Event::Ended { run, finished: false } => self.let_go(run, Phase::Lost(Instant::now())),
+            Event::Ended { run, finished: true, .. } => self.let_go(run, Phase::Finished),
+            Event::Ended { run, finished: false, .. } if self.is_hanging_up => self.let_go(run, Phase::Moved),
+            Event::Ended { run, finished: false, .. } => self.let_go(run, Phase::Lost(Instant::now())),
             _ => {}
         }
     }

@@ -165,13 +165,27 @@ function tooltip(point, x, width) {
   );
 }
 
+function pointAt(points, pointer) {
+  return points.find((point) => point.x2 >= pointer) ?? points.at(-1);
+}
+
+/** Where a key moves the pointer to, or undefined for a key that does not. */
+function pointerAfterKey(scope, { chartWidth, pointer }, key) {
+  if (key === "Escape") return null;
+  const { points } = layOut(scope, chartWidth);
+  const now = pointer == null ? points.length : points.indexOf(pointAt(points, pointer));
+  const next = { ArrowLeft: now - 1, ArrowRight: now + 1, PageUp: now - 10, PageDown: now + 10, Home: 0, End: Infinity }[key];
+  const point = points[Math.min(Math.max(next, 0), points.length - 1)];
+  return point && (point.x1 + point.x2) / 2;
+}
+
 /** `pointer` is the pointer's distance from the chart's left edge, or null. */
 function chart(scope, regressions, width, pointer) {
   const plot = layOut(scope, width);
   if (!plot.points.some((point) => point.value != null)) {
     return h("div.chart.blank", {}, "The chart begins with the first window that has an MFU or tokens.");
   }
-  const near = pointer != null && (plot.points.find((point) => point.x2 >= pointer) ?? plot.points.at(-1));
+  const near = pointer != null && pointAt(plot.points, pointer);
   const at = near && (near.x1 + near.x2) / 2;
   const title = plot.isMfu ? "MFU" : "Tokens/s per device";
   const [marks, paths] = [bands(plot, regressions), curves(plot)];
@@ -181,7 +195,7 @@ function chart(scope, regressions, width, pointer) {
     marks.pauses.length && ["pause", "Pause"],
     marks.regressions.length && ["regression", "Regression"],
   ];
-  return h("div.chart", {},
+  return h("div.chart", { tabindex: 0, role: "group", "aria-label": "Chart. The arrow keys read its values." },
     svg("svg", { width, height: CHART.height, role: "img", "aria-label": `${title} over time` },
       // The area hides a regression's band up to the line, so that what stays coloured is what was lost.
       [marks.regressions, paths.area, marks.pauses],
@@ -191,7 +205,7 @@ function chart(scope, regressions, width, pointer) {
       near && near.value != null && svg("circle.dot", { cx: at, cy: plot.y(near.value), r: 4 }),
     ),
     h("div.legend", {}, keys.filter(Boolean).map(([kind, name]) => h("span", {}, h(`i.key.${kind}`), name))),
-    near && tooltip(near, at, width),
+    h("div", { "aria-live": "polite" }, near && tooltip(near, at, width)),
   );
 }
 

@@ -14,6 +14,13 @@ function chosenRun() {
   return new URLSearchParams(location.hash.slice(1)).get("run");
 }
 
+/** A report may hold several runs of one name, and `n` counts them from 1. */
+function chosenSheet(sheets) {
+  if (chosenRun() == null) return sheets[0];
+  const nth = new URLSearchParams(location.hash.slice(1)).get("n") ?? 1;
+  return sheets.filter(({ run }) => run === chosenRun())[nth - 1];
+}
+
 function masthead() {
   const [tone, text] = recorded ? ["plain", "Report"] : daemon.isGone ? ["bad", "No answer"] : ["good", "Live"];
   return h("header.masthead", {},
@@ -30,15 +37,17 @@ function silence() {
 
 function draw() {
   const { runs = [], sheets = [], notices = [], devices } = daemon.overview ?? {};
-  const sheet = sheets.find(({ run }) => run === chosenRun()) ?? sheets[0];
+  const sheet = chosenSheet(sheets);
+  const isMissing = !sheet && daemon.overview && chosenRun() != null;
+  const shown = recorded ? sheets.indexOf(sheet) : runs.findIndex(({ run }) => run === sheet?.run);
   const nothing = recorded ? h("p.quiet", {}, "This report holds no run.") : daemon.overview && welcome();
   const page = h("div", { id: "page" },
     masthead(),
     h("div.notices", {}, daemon.isGone && notice(silence())),
     h(daemon.isGone ? "main.stale" : "main", {},
       h("div.notices", {}, notices.map(notice)),
-      runs.length > 1 ? runList(runs, sheet.run) : h("nav"),
-      sheet ? sheetParts(sheet, view) : nothing,
+      runs.length > (sheet ? 1 : 0) ? runList(runs, shown) : h("nav"),
+      sheet ? sheetParts(sheet, view) : isMissing ? missing(chosenRun(), Boolean(recorded)) : nothing,
       h("div.pair", {},
         sheet && table("ranks", "Ranks", sheet.ranks, view),
         devices && table("devices", "Devices", devices, view),
@@ -79,6 +88,8 @@ async function keepRefreshing() {
 }
 
 function point(event) {
+  // A finger leaves as soon as it is lifted, and what it tapped should stay.
+  if (event.type === "pointerleave" && event.pointerType === "touch") return;
   const box = event.type !== "pointerleave" && event.target.closest?.(".chart")?.getBoundingClientRect();
   const pointer = box ? event.clientX - box.left : null;
   if (pointer === view.pointer) return;
@@ -86,6 +97,16 @@ function point(event) {
   draw();
 }
 
+function stepThroughChart(event) {
+  if (!event.target.matches?.(".chart")) return;
+  const pointer = pointerAfterKey(shownScope(chosenSheet(daemon.overview.sheets), view), view, event.key);
+  if (pointer === undefined) return;
+  event.preventDefault();
+  view.pointer = pointer;
+  draw();
+}
+
+addEventListener("keydown", stepThroughChart);
 addEventListener("click", (event) => {
   const { key, value } = event.target.closest("button")?.dataset ?? {};
   if (!key) return;

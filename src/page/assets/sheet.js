@@ -28,16 +28,30 @@ function notice({ tone, title, text }) {
   return h(`p.notice.${tone}`, {}, h("b", {}, title), " ", h("span", {}, prose(text)));
 }
 
+/** `shown` is a place in `runs`. */
 function runList(runs, shown) {
-  return h("nav.runs", { "aria-label": "Runs" },
-    runs.map(({ run, tone, mfu, remark }) =>
-      h(`a.${tone}`, { href: `#${new URLSearchParams({ run })}`, title: run, "aria-current": run === shown ? "page" : null },
-        h("bdi", {}, run),
-        h("b", {}, mfu ?? "–"),
-        h("small", {}, h("i.light"), remark),
-      ),
-    ),
+  const link = ({ run, tone, mfu, remark }, at) => {
+    const n = runs.slice(0, at + 1).filter((other) => other.run === run).length;
+    const href = `#${new URLSearchParams(n > 1 ? { run, n } : { run })}`;
+    return h(`a.${tone}`, { href, title: run, "aria-current": at === shown ? "page" : null },
+      h("bdi", {}, n > 1 ? `${run} (${n})` : run),
+      h("b", {}, mfu ?? "–"),
+      h("small", {}, h("i.light"), remark),
+    );
+  };
+  return h("nav.runs", { "aria-label": "Runs" }, runs.map(link));
+}
+
+function missing(run, isRecorded) {
+  const why = isRecorded ? "This report holds no such run." : "It has not begun, has ended a while ago, or is on another node.";
+  return h("section.card.welcome", {},
+    h("h1", {}, "The run ", h("bdi", {}, run), " is not here"),
+    h("p", {}, why, " ", h("a", { href: "#" }, "Show what is here")),
   );
+}
+
+function shownScope({ scopes }, view) {
+  return scopes.find(({ name }) => name === view.scope) ?? scopes[0];
 }
 
 function heading(sheet, scope) {
@@ -148,7 +162,7 @@ function table(name, title, { caption, header, rows }, view) {
 }
 
 function sheetParts(sheet, view) {
-  const scope = sheet.scopes.find(({ name }) => name === view.scope) ?? sheet.scopes[0];
+  const scope = shownScope(sheet, view);
   return [
     heading(sheet, scope),
     headline(sheet, scope, view),

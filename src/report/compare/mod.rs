@@ -10,8 +10,8 @@ use anyhow::bail;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Run;
 use super::estimate::Estimate;
+use super::{Run, State};
 use crate::ledger::NoGoodput;
 use crate::text::Printable;
 
@@ -42,6 +42,7 @@ struct Entry {
     path: String,
     run: Arc<str>,
     started: Option<f64>,
+    state: State,
     windows: usize,
     mfu: Option<f64>,
     mfu_margin: Option<f64>,
@@ -53,6 +54,7 @@ struct Entry {
     throughput_ratio_margin: Option<f64>,
     step_seconds: Option<f64>,
     goodput: Option<f64>,
+    effective_goodput: Option<f64>,
     goodput_unavailable: Option<NoGoodput>,
     peak_memory_bytes: Option<f64>,
     joules_per_token: Option<f64>,
@@ -65,8 +67,10 @@ struct Entry {
 struct Check {
     metric: Metric,
     fail_below: f64,
-    ratio: f64,
+    /// `None` only for a run that died before it had the figure.
+    ratio: Option<f64>,
     margin: Option<f64>,
+    died: bool,
     passed: bool,
 }
 
@@ -88,12 +92,13 @@ impl Comparison {
                 (last.throughput_ratio, last.throughput_ratio_margin, first.tokens_per_second_per_device)
             }
         };
-        let Some(ratio) = ratio else {
+        let died = last.state == State::Lost;
+        if ratio.is_none() && !died {
             let path = Printable(if base > Some(0.0) { &last.path } else { &first.path });
             bail!("--fail-below cannot judge: {path} has no {}; `mfud report` on it says why", metric.name());
-        };
-        let passed = ratio > 1.0 - fail_below + ROUNDING;
-        self.check = Some(Check { metric, fail_below, ratio, margin, passed });
+        }
+        let passed = !died && ratio > Some(1.0 - fail_below + ROUNDING);
+        self.check = Some(Check { metric, fail_below, ratio, margin, died, passed });
         Ok(passed)
     }
 }
@@ -120,6 +125,7 @@ impl Entry {
             path: path.into(),
             run: run.run.clone(),
             started: run.started,
+            state: run.state,
             windows: run.steady_state.windows,
             mfu: mfu.value,
             mfu_margin: mfu.margin,
@@ -131,6 +137,7 @@ impl Entry {
             throughput_ratio_margin: throughput_ratio.margin,
             step_seconds: run.steady_state.step_seconds.or(run.figures.step_seconds),
             goodput: run.figures.goodput,
+            effective_goodput: run.effective_goodput,
             goodput_unavailable: run.figures.goodput_unavailable,
             peak_memory_bytes: run.hardware.peak_memory_bytes,
             joules_per_token: run.hardware.joules_per_token,
@@ -139,6 +146,7 @@ impl Entry {
                 .notes
                 .iter()
                 .cloned()
+                .chain(run.failure.iter().map(|failure| format!("It did not finish: {}.", failure.summary)))
                 .chain(run.mfu_unavailable.iter().map(|why| format!("No MFU: {}.", why.detail)))
                 .chain(run.figures.goodput_unavailable.map(|why| format!("No goodput: {}.", why.detail())))
                 .collect(),

@@ -50,11 +50,14 @@ impl fmt::Display for Comparison {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(ratio) = self.ratio.filter(|_| !self.died) else {
+            return write!(f, "Failed: the last run ended without finishing.");
+        };
         let verdict = if self.passed { "Passed" } else { "Failed" };
-        let (change, side) = (percent((self.ratio - 1.0).abs()), if self.ratio < 1.0 { "under" } else { "over" });
+        let (change, side) = (percent((ratio - 1.0).abs()), if ratio < 1.0 { "under" } else { "over" });
         let (metric, limit) = (self.metric.name(), percent(self.fail_below));
         write!(f, "{verdict}: the last run's {metric} is {change} {side} the first's, and {limit} under fails.")?;
-        if self.margin.is_some_and(|margin| margin > (self.ratio - (1.0 - self.fail_below)).abs()) {
+        if self.margin.is_some_and(|margin| margin > (ratio - (1.0 - self.fail_below)).abs()) {
             write!(f, " The limit lies within the interval, so longer runs may decide otherwise.")?;
         }
         Ok(())
