@@ -1,4 +1,4 @@
-"""One of two gloo ranks: `hanging.py FOLDER RANK`. Rank 1 hangs in one way after another, each until a file releases it."""
+"""One of two gloo ranks: `hanging.py FOLDER RANK`. Rank 1 hangs in one way after another, until it is released."""
 
 import os
 import signal

@@ -16,6 +16,11 @@ from support.journal import only_run
 from support.process import ROOT, eventually
 
 HANGING = Path(__file__).with_name("hanging.py")
+PEER = """import mfud, sys, time
+tracker = mfud.Tracker(run="r", rank=int(sys.argv[1]), world_size=2)
+tracker.step()
+time.sleep(600)
+"""
 SLEEPER = """
 import mfud, signal, sys, time
 tracker = mfud.Tracker(run="r", log_every=1)
@@ -119,8 +124,7 @@ def test_only_a_rank_that_owes_a_report_is_behind(serve, log_every, steps, blame
 
 def test_equal_stacks_are_merged_and_blame_nobody(serve):
     daemon = serve("--stall-after", "300ms")
-    script = "import mfud, sys, time\nt = mfud.Tracker(run='r', rank=int(sys.argv[1]), world_size=2)\nt.step()\ntime.sleep(600)"
-    with python(daemon, "-c", script, 0), python(daemon, "-c", script, 1):
+    with python(daemon, "-c", PEER, 0), python(daemon, "-c", PEER, 1):
         stall = stall_of(daemon, "r", lambda stall: [it["ranks"] for it in stall["stacks"]] == [[0, 1]])
     assert (stall["rank"], stall["summary"]) == (None, "all ranks have stopped reporting, at <string>:4 in <module>")
 

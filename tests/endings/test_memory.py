@@ -8,13 +8,13 @@ from support.journal import only_run, segments
 from support.process import eventually, mfud
 
 SENDER = """
-import json, os, socket, sys, time
+import json, os, pathlib, socket, sys, time
 first, pace, steps = map(int, sys.argv[1:])
 link = socket.socket(socket.AF_UNIX)
 link.connect(os.environ["MFUD_SOCKET"])
 send = lambda **message: link.sendall(json.dumps(message).encode() + b"\\n")
 send(type="hello", v=1, run="r", first_step=first, flops_per_token=50e9, device={"peak_tflops": 1000})
-while first and not any('"memory"' in open(f"{folder}/{name}").read() for folder, _, names in os.walk(".") for name in names):
+while first and not any('"memory"' in path.read_text() for path in pathlib.Path().rglob("*.jsonl")):
     time.sleep(0.05)
 for step in range(steps):
     send(type="step", step=first + step, t=4 * pace * step, tokens=32000 * step)
