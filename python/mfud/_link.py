@@ -157,9 +157,10 @@ class Link:
             )
             return
         self.backlog, self._message_bytes_left, self._partial_reply, self._accepted = bytearray(), 0, b"", None
-        _stacks.offer(self.connection)
         # A new daemon takes its first report as a baseline. With the one before in that role, `report` counts.
-        self._write(self._hello + self._last_report + report)
+        lines = self._hello + self._last_report + report
+        if rest := lines[_stacks.offer(self.connection, lines) :]:
+            self._write(rest)
 
     def _write(self, lines: bytes) -> None:
         assert self.connection

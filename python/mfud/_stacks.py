@@ -30,16 +30,16 @@ _questions: tuple[int, int] | None = None
 _offered_on: socket.socket | None = None
 
 
-def offer(connection: socket.socket) -> None:
-    """Sends the pipes, if it can, as a new connection's first byte. A daemon that has no use for them closes them."""
+def offer(connection: socket.socket, lines: bytes) -> int:
+    """Sends the pipes with a connection's first `lines`, and returns the bytes sent. An old daemon just closes them."""
     global _answers, _questions, _offered_on
     if _offered_on is not None or sys.platform != "linux" or _job.is_off("MFUD_STACKS"):
-        return
+        return 0
     import fcntl
 
     try:
         if _signal_is_taken():
-            return
+            return 0
         if _answers is None:
             _answers = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             faulthandler.register(signal.SIGURG, _answers[1], all_threads=False)
@@ -48,9 +48,10 @@ def offer(connection: socket.socket) -> None:
         fcntl.fcntl(_questions[0], _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
         fcntl.fcntl(_questions[0], fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
         pipes = struct.pack("ii", _questions[1], _answers[0])
-        connection.sendmsg([b" "], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, pipes)], socket.MSG_NOSIGNAL)
+        return connection.sendmsg([lines], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, pipes)], socket.MSG_NOSIGNAL)
     except (OSError, RuntimeError, AttributeError):
         withdraw(connection)
+        return 0
 
 
 def yield_to_script() -> None:

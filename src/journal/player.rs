@@ -72,6 +72,8 @@ impl Player {
             Input::Message { connection, message: Message::Bye } | Input::Disconnect { connection } => {
                 self.connected.remove(&connection);
             }
+            // The daemon looked again before much else could happen.
+            Input::Stack { .. } => self.ticked = Some(0.0),
             _ => {}
         }
         self.deliver_events(observer);

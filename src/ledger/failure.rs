@@ -62,6 +62,11 @@ impl FirstFailure {
         }
     }
 
+    /// Whether more is known than that a connection ended.
+    pub fn has_a_cause(&self) -> bool {
+        self.exception.is_some() || self.exit_code.is_some()
+    }
+
     fn follows_from_a_peer(&self) -> bool {
         let mut texts = self.exception.iter().chain(&self.message).map(|text| text.to_lowercase());
         texts.any(|text| SIGNS_OF_A_LOST_PEER.iter().any(|sign| text.contains(sign)))

@@ -70,8 +70,7 @@ impl Ledger {
         let seen = self.runs.values_mut().filter(|run| !run.ranks.is_empty());
         let Some(run) = seen.max_by(|a, b| a.ended.unwrap_or(now).total_cmp(&b.ended.unwrap_or(now))) else { return };
         let known = run.failure.as_ref();
-        if known.is_some_and(|failure| failure.exception.is_some() || failure.exit_code.is_some() || run.world_size > 1)
-        {
+        if known.is_some_and(|failure| failure.has_a_cause() || run.world_size > 1) {
             return;
         }
         let said = Failure { exit_code: Some(exit_code), ..Failure::default() };

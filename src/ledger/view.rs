@@ -42,6 +42,7 @@ pub struct RunView {
     /// Where `total` begins, if the run was under way when this daemon first heard of it.
     pub since_step: Option<u64>,
     #[serde(skip)]
+    #[allow(dead_code)]
     pub held_device_seconds: f64,
     pub effective_goodput: Option<f64>,
     pub failure: Option<FirstFailure>,

@@ -85,7 +85,7 @@ fn verdict(view: &RunView) -> Notice {
     let regressions = counted(view.regressions_total.values().sum(), "regression");
     if !lost.is_empty() {
         let title = if view.ended.is_some() { "Ended without finishing" } else { "A rank is lost" };
-        let said = view.failure.as_ref().filter(|it| it.exception.is_some() || it.exit_code.is_some());
+        let said = view.failure.as_ref().filter(|it| it.has_a_cause());
         let why =
             said.map_or_else(|| format!("{} disconnected in mid-run", ranks_named(&lost)), |it| it.summary.clone());
         return Notice::new(Tone::Bad, title, sentence(&why));

@@ -159,7 +159,7 @@ impl Run {
         Some(Run {
             run: latest.view.run.clone(),
             state,
-            failure: endings::failure(&job).filter(|_| dated && state != State::Finished),
+            failure: endings::failure(&job).filter(|it| state != State::Finished && (dated || it.has_a_cause())),
             effective_goodput: effective_goodput(&tally, discarded),
             stall: stalls.last().filter(|_| current.iter().any(|rank| rank.state == RankState::Stalled)).cloned(),
             stalls,
