@@ -40,7 +40,7 @@ def claim(recorder: Any, owner: Owner) -> None:
     # A process that multiprocessing has forked ends without running `atexit`.
     util = sys.modules.get("multiprocessing.util")
     if util and sys.modules["multiprocessing"].parent_process():
-        util.Finalize(None, _close_at_exit, (recorder,), exitpriority=0)
+        util.Finalize(None, _close_at_exit, exitpriority=0)
 
 
 def has_crashed() -> bool:
@@ -48,9 +48,10 @@ def has_crashed() -> bool:
     return _ending.failure_at_exit() is not None
 
 
-def _close_at_exit(recorder: Any) -> None:
+def _close_at_exit() -> None:
     failure = _ending.failure_at_exit()
-    recorder.close(finished=failure is None, failure=failure)
+    for recorder in tuple(recorders):
+        recorder.close(finished=failure is None, failure=failure)
 
 
 def _leave_to_parent() -> None:
@@ -63,7 +64,7 @@ def _leave_to_parent() -> None:
 @functools.cache
 def _register_process_hooks() -> None:
     # Without a goodbye, the daemon shows the rank as lost.
-    atexit.register(lambda: [_close_at_exit(each) for each in tuple(recorders)])
+    atexit.register(_close_at_exit)
     if hasattr(os, "register_at_fork"):
         # A forked loader worker that kept the socket open would hide its parent's death.
         os.register_at_fork(after_in_child=_leave_to_parent)
