@@ -1,7 +1,8 @@
-"""Runs a copy of a module and adds up its FLOPs, with PyTorch's formulas except where they are wrong for MFU."""
+"""Runs a copy of a module and adds up its FLOPs."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import math
@@ -11,12 +12,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils.flop_counter import conv_flop_count, flop_registry
 
+from mfud import _flop_formulas as formulas
 from mfud import _model, _torch
 from mfud._guard import warn_once
+from mfud._weight_use import WeightUse
 
 tree_leaves, tree_map_only = _torch.get("tree_leaves"), _torch.get("tree_map_only")
 
@@ -27,6 +30,8 @@ class Tally:
         self.masked = 0
         """The part of `full` that causal masks hide."""
         self.unknown: set[str] = set()
+        self.unseen: list[str] = []
+        """The matrices that got a gradient from work that was not counted."""
         self.in_backward = False
 
     @property
@@ -50,6 +55,14 @@ def count(model: Any, example: Any, train: bool) -> Tally:
             if any(tensor.is_meta for tensor in tensors):
                 raise ValueError(f"the model cannot run on the meta device, so give it weights: {error}") from error
             tally = _run(model, example, train, _real)
+    if tally.unseen:
+        others = f" and {len(tally.unseen) - 1} more" if len(tally.unseen) > 1 else ""
+        kernel = " or ".join(sorted(tally.unknown)) or "a kernel that PyTorch cannot see, such as Transformer Engine's"
+        raise ValueError(
+            f"the count would be too low: the matrix {tally.unseen[0]}{others} got a gradient but entered no counted "
+            f"product. The work may be done by {kernel}. Measure the same model built of PyTorch's own layers, or "
+            "give the Tracker flops_per_token"
+        )
     if tally.unknown:
         warn_once(f"measure has no formula for {', '.join(sorted(tally.unknown))}, whose FLOPs are left out")
     return tally
@@ -85,14 +98,17 @@ def _run(model: Any, example: Any, train: bool, convert: Callable[[Any], Any]) -
     twin = _twin(model, convert).train(train)
     example = tree_map_only(torch.Tensor, convert, dict(example) if isinstance(example, Mapping) else example)
     args = () if isinstance(example, dict) else example if isinstance(example, (tuple, list)) else (example,)
-    tally = Tally()
+    tally, weights = Tally(), WeightUse(twin)
     _discount_idle_experts(twin, tally)
-    with _plain_kernels(), torch.set_grad_enabled(train), _Operators(tally):
+    with _plain_kernels(), torch.set_grad_enabled(train), _Operators(tally, weights):
         with _CausalMasks(tally):
             output = twin(*args, **(example if isinstance(example, dict) else {}))
         if train:
+            loss = _loss(output)
+            weights.explain([loss])
             tally.in_backward = True
-            _loss(output).backward()
+            loss.backward()
+    tally.unseen = weights.unexplained()
     return tally
 
 
@@ -143,41 +159,6 @@ def _discount_idle_experts(model: Any, tally: Tally) -> None:
             block.experts.register_forward_hook(discount)
 
 
-def _attention(query: Any, key: Any, value: Any, *_: Any) -> int:
-    return int(2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1]))
-
-
-def _attention_backward(_gradient: Any, query: Any, key: Any, value: Any, *_: Any) -> int:
-    """Twice the forward pass. PyTorch says 2.5 times, because the fused kernels recompute the scores."""
-    return 2 * _attention(query, key, value)
-
-
-def _convolution_backward(gradient: Any, inputs: Any, weight: Any, *rest: Any) -> int:
-    """One forward pass for each gradient. PyTorch's formula forgets `groups` for the weight's."""
-    transposed, wanted = rest[4], rest[-1]
-    return int(conv_flop_count(inputs.shape, weight.shape, gradient.shape, transposed) * (wanted[0] + wanted[1]))
-
-
-def _grouped_product(left: Any, right: Any, *_: Any) -> int:
-    """Experts in one kernel, which PyTorch counts as nothing. A flat operand is split among the groups."""
-    groups = left.shape[0] if left.ndim == right.ndim == 3 else 1
-    return int(2 * groups * left.shape[-2] * left.shape[-1] * right.shape[-1])
-
-
-_FUSED = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
-_FORMULAS: dict[str, Callable[..., int]] = {
-    **{f"aten._scaled_dot_product_{kernel}": _attention for kernel in _FUSED},
-    **{f"aten._scaled_dot_product_{kernel}_backward": _attention_backward for kernel in _FUSED},
-    "aten.convolution_backward": _convolution_backward,
-    "aten._grouped_mm": _grouped_product,
-    "aten._scaled_grouped_mm": _grouped_product,
-    "transformers.grouped_mm_fallback": _grouped_product,
-    "aten.mv": lambda matrix, _vector: 2 * int(matrix.numel()),
-    "aten.addmv": lambda _bias, matrix, _vector: 2 * int(matrix.numel()),
-    "aten.addbmm": lambda _bias, left, right: _grouped_product(left, right),
-}
-
-
 class _RealIntegers(_torch.get("TorchDispatchMode")):  # type: ignore[misc]
     """Keeps ids, masks and positions on the CPU while all else is on the meta device: models branch on their values."""
 
@@ -195,22 +176,38 @@ class _RealIntegers(_torch.get("TorchDispatchMode")):  # type: ignore[misc]
 
 
 class _Operators(_torch.get("TorchDispatchMode")):  # type: ignore[misc]
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, weights: WeightUse) -> None:
         super().__init__()
-        self._tally = tally
+        self._tally, self._weights = tally, weights
+        self._without_gradient: collections.Counter[Any] = collections.Counter()
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = operator(*args, **(kwargs or {}))
-        family = operator.overloadpacket
-        if self._tally.recomputing:
-            pass
-        elif str(family) in _FORMULAS:
-            self._tally.full += _FORMULAS[str(family)](*args)
-        elif family in flop_registry:
-            self._tally.full += flop_registry[family](*args, **(kwargs or {}), out_val=output)
-        elif operator.namespace not in ("aten", "prim", "prims", "profiler"):
-            self._tally.unknown.add(str(family))
+        kwargs, tally = kwargs or {}, self._tally
+        output = operator(*args, **kwargs)
+        if tally.recomputing or self._repeats_forward(operator, args):
+            return output
+        flops = formulas.count(operator, args, kwargs, output)
+        is_foreign = operator.namespace not in ("aten", "prim", "prims", "profiler")
+        if flops is not None:
+            tally.full += flops.full
+            tally.masked += flops.masked
+        elif is_foreign:
+            tally.unknown.add(str(operator.overloadpacket))
+        if not tally.in_backward and (flops is not None or not is_foreign):
+            self._weights.follow(operator, tree_leaves((args, kwargs)), tree_leaves(output), flops is not None)
         return output
+
+    def _repeats_forward(self, operator: Any, args: Any) -> bool:
+        """A custom function may recompute a product with gradients off. Its gradients' operands lie another way."""
+        if operator.overloadpacket not in (torch.ops.aten.mm, torch.ops.aten.addmm) or torch.is_grad_enabled():
+            return False
+        signature = tuple((operand.shape, operand.stride(-1) > 1) for operand in args[-2:])
+        if not self._tally.in_backward:
+            self._without_gradient[signature] += 1
+        elif self._without_gradient[signature] and isinstance(_torch.get("autograd_node")(), BackwardCFunction):
+            self._without_gradient[signature] -= 1
+            return True
+        return False
 
 
 class _CausalMasks(TorchFunctionMode):  # type: ignore[misc]
@@ -227,14 +224,13 @@ class _CausalMasks(TorchFunctionMode):  # type: ignore[misc]
             named = {**dict(zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args)), **kwargs}
             if named.get("is_causal"):
                 query, key = named["query"], named["key"]
-                self._hide(_attention(query, key, named["value"]), query.shape[-2], key.shape[-2], output)
+                self._hide(formulas.attention(query, key, named["value"]), query.shape[-2], key.shape[-2], output)
         elif function is functional.multi_head_attention_forward and kwargs.get("is_causal"):
             query, key = args[:2]  # positions come first here
             self._hide(4 * query.numel() * len(key), len(query), len(key), output[0])
         return output
 
     def _hide(self, forward: int, queries: int, keys: int, output: Any) -> None:
-        diagonal = min(queries, keys)
-        visible = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys
+        visible = formulas.visible_pairs(queries, keys, left=queries, right=0)
         hidden = forward // (queries * keys) * (queries * keys - visible)
         self._tally.masked += hidden * (3 if output.requires_grad else 1)

@@ -33,12 +33,14 @@ _FOR_TOOLS = {
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     "CompiledModule": "torch._dynamo.eval_frame:OptimizedModule",
+    "autograd_node": "torch._C:_current_autograd_node",
     "scaled_mm": "torch:_scaled_mm",
 }
 CALL_SLOT = "_compiled_call_impl"
 """The attribute through which `Module.compile` diverts a module's calls."""
 COMPILED_CHILD, FSDP_CHILD = "_orig_mod", "_fsdp_wrapped_module"
 writes_to_input = operator.attrgetter("_schema.is_mutable")
+declared_arguments = operator.attrgetter("_schema.arguments")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -180,6 +181,111 @@ def test_the_generators_of_python_and_numpy_stay_as_they_were():
 def test_what_cannot_be_measured_is_refused_with_the_reason(model, example, message):
     with pytest.raises(ValueError, match=message):
         mfud.measure(model, example)
+
+
+@on_meta_and_for_real
+@pytest.mark.parametrize(("layer", "gates"), [(nn.LSTM, 4), (nn.GRU, 3), (nn.RNN, 1)])
+def test_a_recurrent_layer_trains_without_the_gradients_that_nothing_needs(wrap, layer, gates):
+    of_input, of_state = 2 * gates * 16 * 8, 2 * gates * 16 * 16
+    measured = mfud.measure(wrap(layer(8, 16, batch_first=True)), torch.ones(2, 5, 8))
+    assert measured.flops == 10 * (2 * of_input + 3 * of_state) - 2 * of_state  # the first states are constants
+
+
+class Using(nn.Module):
+    """Multiplies by one matrix as usual, and hands the result and a second matrix to `use`."""
+
+    def __init__(self, use):
+        super().__init__()
+        self.first, self.second, self.use = nn.Linear(8, 8), nn.Parameter(torch.ones(8, 8)), use
+
+    def forward(self, x):
+        return self.use(self.first(x), self.second)
+
+
+class Recomputing(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight):
+        context.save_for_backward(x, weight)
+        return (x @ weight.T).exp()
+
+    @staticmethod
+    def backward(context, gradient):
+        x, weight = context.saved_tensors
+        gradient = gradient * (x @ weight.T).exp()
+        return gradient @ weight, gradient.T @ x
+
+
+@on_meta_and_for_real
+@pytest.mark.parametrize(
+    ("use", "passes"),
+    [
+        (lambda x, weight: x.clone().addmm_(x, weight), 3),
+        (lambda x, weight: x[None].clone().baddbmm_(x[None], weight[None]), 3),
+        (lambda x, weight: x @ torch.cat([weight, weight], 1).tanh(), 6),
+        (lambda x, weight: functional.bilinear(x, x, weight[None]), 4),  # it has three gradients
+        (Recomputing.apply, 3),
+        (lambda x, weight: x * weight[:5], 0),
+    ],
+    ids=["in place", "batched in place", "joined", "bilinear", "recomputing function", "no product"],
+)
+def test_a_matrix_may_be_used_in_many_ways(wrap, use, passes):
+    assert mfud.measure(wrap(Using(use)), torch.ones(5, 8)).flops == (2 + passes) * 2 * 5 * 8 * 8
+
+
+class OwnKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight):
+        output = torch.empty_like(x)
+        numpy.matmul(x.detach().numpy(), weight.detach().numpy(), out=output.numpy())
+        return output
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, gradient.new_ones(8, 8)
+
+
+@pytest.mark.parametrize("prepare", [lambda weight: weight, lambda weight: weight.T.contiguous()], ids=["own", "copy"])
+def test_a_matrix_that_is_trained_by_an_unseen_kernel_is_refused(prepare):
+    model = Using(lambda x, weight: OwnKernel.apply(x, prepare(weight)))
+    with pytest.raises(ValueError, match="matrix second got a gradient but entered no counted product"):
+        mfud.measure(model, torch.ones(5, 8))
+
+
+@pytest.fixture(scope="module")
+def flash_attention():
+    """Stands in for flash-attn, which needs a GPU: its operators' names and arguments, with no work behind them."""
+    library = torch.library.Library("flash_attn", "FRAGMENT")
+    shared = (
+        "Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor cu_seqlens_k, bool causal, "
+        "int window_size_left=-1, int window_size_right=-1"
+    )
+    for name, arguments in (("forward", shared), ("backward", f"Tensor dout, {shared}")):
+        library.define(f"_flash_attn_varlen_{name}({arguments}) -> Tensor")
+        library.impl(f"_flash_attn_varlen_{name}", lambda first, *_: first.clone(), "CompositeExplicitAutograd")
+
+    class Attention(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, offsets, *mask):
+            query = x.view(-1, 2, 4)
+            context.arguments = (query, query[:, :1], query[:, :1], offsets, offsets, *mask)
+            return torch.ops.flash_attn._flash_attn_varlen_forward(*context.arguments)
+
+        @staticmethod
+        def backward(context, gradient):
+            gradient = torch.ops.flash_attn._flash_attn_varlen_backward(gradient, *context.arguments)
+            return gradient.flatten(1), *[None] * (len(context.arguments) - 4)
+
+    yield Attention.apply
+    del library
+
+
+@on_meta_and_for_real
+@pytest.mark.parametrize(("mask", "pairs"), [((False,), 9 + 25), ((True,), 6 + 15), ((True, 1), 5 + 9)])
+def test_flash_attention_costs_the_visible_pairs_of_each_sequence(wrap, flash_attention, mask, pairs):
+    offsets = torch.tensor([0, 3, 8])
+    measured = mfud.measure(wrap(Using(lambda x, _: flash_attention(x, offsets, *mask))), torch.ones(8, 8))
+    linear, pair = 2 * 2 * 8 * 8 * 8, 3 * 4 * 8
+    assert measured[:2] == (linear + pairs * pair, linear + (9 + 25) * pair)
 
 
 def test_the_daemon_labels_the_cost_as_measured(daemon):
