@@ -14,7 +14,7 @@ use crate::model::{Batch, MAX_SEQ_LEN, Mode, Model, Recompute, Shortcut};
 use crate::page;
 use crate::peak::PeakTable;
 use crate::report::{Collector, text};
-use crate::{model_source, protocol};
+use crate::{model_source, protocol, trace};
 
 /// Protocol lines, a second apart, each after the digit of its connection. A digit alone closes that connection, and
 /// an empty line is a silence that outlasts every deadline of the ledger.
@@ -107,6 +107,18 @@ pub fn journal(input: &[u8]) -> bool {
     _ = replay.read(input, "journal");
     replay.finish();
     summarise(collector)
+}
+
+/// A recording of PyTorch's operators.
+pub fn operators(input: &[u8]) -> bool {
+    let Ok(operators) = trace::count_operators(input) else { return false };
+    for term in operators.calls.values().flatten() {
+        assert_finite(term);
+        assert!([term.visible, term.backward].iter().all(|part| (0.0..=term.flops.ceil()).contains(part)), "{term:?}");
+    }
+    let unseen = operators.unseen_share(&operators.gradients);
+    assert!((0.0..=1.0).contains(&unseen), "{unseen} is no share");
+    operators.calls.values().flatten().any(|term| term.flops > 0.0)
 }
 
 /// Writes every form of `mfud report`.

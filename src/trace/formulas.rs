@@ -16,6 +16,8 @@ pub struct Work {
     pub transposed: [bool; 2],
     /// The shapes of the weights, where `shape` does not tell them.
     pub weights: Vec<Vec<u64>>,
+    /// Where the right operand of a product, or a convolution's weight, lay.
+    pub storage: Option<u64>,
     /// Results that the operator computes whether they are needed or not, each with FLOPs that `flops` leaves out.
     pub if_needed: Vec<(usize, f64)>,
 }
@@ -31,6 +33,7 @@ impl Work {
             is_backward: false,
             transposed: [false; 2],
             weights,
+            storage: None,
             if_needed,
         }
     }
@@ -64,8 +67,10 @@ pub fn find(name: &str) -> Option<Formula> {
         ("bitsandbytes", "gemm_4bit" | "gemv_4bit") => |call| linear(call, call.inputs.integers(2)?),
         ("bitsandbytes", "int8_linear_matmul" | "int8_scaled_mm") => |call| linear(call, call.inputs.shape(1)?),
         ("bitsandbytes", "int8_mixed_scaled_mm") => |call| linear(call, call.inputs.shape(2)?),
-        ("transformers", "grouped_mm_fallback_backward") => |call| linear_backward(call, 1, 2.0),
-        ("aten", "mkldnn_linear_backward") => |call| linear_backward(call, 0, wanted(call, 0) + wanted(call, 1)),
+        ("transformers", "grouped_mm_fallback_backward") => |call| Some(gradients(product(call, 0)?, 2.0)),
+        ("aten", "mkldnn_linear_backward") => {
+            |call| Some(gradients(linear(call, call.inputs.shape(2)?)?, wanted(call, 0) + wanted(call, 1)))
+        }
         ("aten", "_trilinear") => trilinear,
         ("aten", "convolution" | "_convolution" | "cudnn_convolution" | "cudnn_convolution_relu")
         | ("aten", "cudnn_convolution_add_relu" | "miopen_convolution" | "mkldnn_convolution")
@@ -101,10 +106,10 @@ pub fn suggests_work(name: &str) -> bool {
         // Inductor names a kernel after all that it was fused from, but only its templates multiply matrices.
         None if name.starts_with("triton_") && !name.contains("::") => name.starts_with("triton_tem"),
         None => {
-            ["attn", "attention", "gemm", "matmul"].iter().any(|part| name.contains(part))
-                || words.any(|word| {
-                    matches!(word, "mm" | "bmm" | "gmm" | "conv" | "convolution" | "scan" | "flex" | "fmha")
-                })
+            ["attn", "attention", "gemm", "matmul", "scan", "flex", "fmha", "conv1d", "conv2d", "conv3d"]
+                .iter()
+                .any(|part| name.contains(part))
+                || words.any(|word| matches!(word, "mm" | "bmm" | "gmm" | "conv" | "convolution"))
         }
     }
 }
@@ -120,6 +125,7 @@ fn product(call: &Call, first: usize) -> Option<Work> {
     let columns = if right.len() > 1 { *right.last()? } else { 1 };
     Some(Work {
         transposed: [call.inputs.is_transposed(first), call.inputs.is_transposed(first + 1)],
+        storage: call.inputs.storage(first + 1),
         weights: if right.len() > left.len() { vec![right] } else { Vec::new() },
         ..Work::product([batch, rows, inner, columns], precision)
     })
@@ -137,12 +143,9 @@ fn packed_linear(call: &Call) -> Option<Work> {
     linear(call, vec![*call.outputs.shape(0)?.last()?])
 }
 
-/// The first two arguments are the layer's input, at `input`, and the gradient of its result.
-fn linear_backward(call: &Call, input: usize, passes: f64) -> Option<Work> {
-    let (gradient, input) = (call.inputs.shape(1 - input)?, call.inputs.shape(input)?);
-    let (&inner, rows) = input.split_last()?;
-    let work = Work::product([1, elements(rows) as u64, inner, *gradient.last()?], call.inputs.precision(0));
-    Some(Work { flops: passes * work.flops, is_backward: true, ..work })
+/// The backward operator of a forward one. Each gradient costs as much as that.
+fn gradients(forward: Work, count: f64) -> Work {
+    Work { flops: count * forward.flops, is_backward: true, ..forward }
 }
 
 /// 1 if a backward operator is asked for this gradient, and else 0.
@@ -168,8 +171,7 @@ fn convolution(call: &Call) -> Option<Work> {
 }
 
 fn convolution_backward(call: &Call) -> Option<Work> {
-    let work = convolution_of(call, 1, call.inputs.shape(0)?)?;
-    Some(Work { flops: work.flops * (wanted(call, 0) + wanted(call, 1)), is_backward: true, ..work })
+    Some(gradients(convolution_of(call, 1, call.inputs.shape(0)?)?, wanted(call, 0) + wanted(call, 1)))
 }
 
 /// Each weight is used once at each position of the output, or of the input if transposed. That holds for any groups.
@@ -178,7 +180,7 @@ fn convolution_of(call: &Call, first: usize, output: Vec<u64>) -> Option<Work> {
     let positions = if call.value(&["transposed"]) == true { &input } else { &output }.get(2..)?;
     let flops = 2.0 * input[0] as f64 * elements(positions) * elements(&weight);
     let work = Work::new(Shape::Convolution { batch: input[0] }, flops, call.inputs.precision(first));
-    Some(Work { weights: vec![weight], ..work })
+    Some(Work { weights: vec![weight], storage: call.inputs.storage(first + 1), ..work })
 }
 
 /// All layers and directions of an RNN, GRU or LSTM in one operator.

@@ -44,6 +44,7 @@ pub struct Operators {
     /// Operators that look like products or attention, and of which nothing was counted.
     pub unknown: BTreeSet<String>,
     operands: Vec<weights::Operands>,
+    tables: BTreeSet<Vec<u64>>,
 }
 
 /// A forward operator with its backward pass and its recomputation, or a backward operator that has no single partner.
@@ -96,13 +97,13 @@ pub fn count_operators(json: impl Read) -> Result<Operators, TraceError> {
     let recording = recording::read(json)?;
     let tree = tree::Tree::new(recording.nodes);
     let (calls, operands) = terms::collect(&tree);
-    Ok(Operators { calls, gradients: recording.gradients, unknown: tree.unknown(), operands })
+    Ok(Operators { calls, gradients: recording.gradients, unknown: tree.unknown(), operands, tables: recording.tables })
 }
 
 impl Operators {
     /// The share of `matrices`, by elements, that got a gradient but entered no counted product.
     pub fn unseen_share(&self, matrices: &[Vec<u64>]) -> f64 {
-        weights::unseen_share(matrices, &self.gradients, &self.operands)
+        weights::unseen_share(matrices, &self.gradients, &self.operands, &self.tables)
     }
 }
 

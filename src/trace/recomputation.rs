@@ -19,7 +19,7 @@ impl Signature {
     }
 }
 
-/// The operators of a compiled function. Its backward pass runs recomputation with gradients off, like all else.
+/// The operators of a compiled or custom autograd function, whose backward pass recomputes with gradients off.
 #[derive(Default)]
 pub struct Region<'a> {
     pub forward: Vec<&'a Work>,

@@ -1,7 +1,7 @@
 //! Reads the observer's JSON one node at a time, and keeps a few numbers of each.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::io::{self, BufReader, Read};
 
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::arguments::{Arguments, Call};
 use super::formulas::{self, Work};
-use super::{MAX_BYTES, MAX_COUNTED, MAX_NODE_BYTES, MAX_NODES, TraceError};
+use super::{MAX_BYTES, MAX_COUNTED, MAX_NODE_BYTES, MAX_NODES, TraceError, weights};
 
 const BACKWARD_SCOPE: u64 = 1;
 const USER_SCOPE: u64 = 7;
@@ -34,7 +34,6 @@ pub enum Kind {
     /// The engine's turn for one autograd node: its hooks, and the node itself.
     Evaluate,
     Backward,
-    Compiled,
     /// A tensor subclass takes over the operator above.
     Subclass,
     /// A dispatch mode does.
@@ -54,6 +53,8 @@ pub struct Recording {
     /// In the order in which they ended.
     pub nodes: Vec<Node>,
     pub gradients: Vec<Vec<u64>>,
+    /// The shapes of tensors that were used as `weights::table` describes.
+    pub tables: BTreeSet<Vec<u64>>,
     counted: usize,
     /// By storage, results that count only if something reads them: the place of their node, and their FLOPs.
     unread: HashMap<u64, (usize, f64)>,
@@ -125,7 +126,6 @@ impl Written {
             _ if scope == Some(BACKWARD_SCOPE) => Kind::Backward,
             _ if name.starts_with("autograd::engine::evaluate_function") => Kind::Evaluate,
             _ if name.starts_with("Optimizer.step#") => Kind::Optimizer,
-            "CompiledFunction" => Kind::Compiled,
             "PythonSubclass" => Kind::Subclass,
             "PythonDispatchMode" => Kind::Mode,
             // Users and FSDP name their scopes after modules, such as `self_attn`.
@@ -154,6 +154,9 @@ impl Recording {
         }
         if written.name == "torch::autograd::AccumulateGrad" {
             self.gradients.extend(written.parse(&written.inputs)?.shape(0).filter(|shape| shape.len() > 1));
+        }
+        if weights::TABLE_USES.contains(&written.name.as_str()) && self.tables.len() < MAX_COUNTED {
+            self.tables.extend(weights::table(&written.name, &written.parse(&written.inputs)?));
         }
         self.counted += usize::from(matches!(kind, Kind::Counted(_) | Kind::Unfused { .. }));
         let maker = if matches!(kind, Kind::Backward) { written.number(AttributeName::FwTid) } else { Some(thread) };

@@ -1,6 +1,6 @@
 //! Gives each piece of work to a call, and folds backward operators and recomputation into their forward operator.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
 
 use super::formulas::Work;
@@ -20,9 +20,8 @@ struct Context {
     evaluate: Option<usize>,
     /// Inside that turn, one of PyTorch's operators ran with gradients on.
     takes_gradient: bool,
-    /// Inside that turn, an autograd `Function` was applied, which does not tell whether gradients were on.
-    in_function: bool,
-    compiled: Option<usize>,
+    /// Inside that turn, the innermost compiled or custom autograd function. It does not tell if gradients were on.
+    function: Option<usize>,
     unfused: Option<usize>,
     /// The outermost operator that has a formula.
     operator: Option<usize>,
@@ -49,11 +48,16 @@ pub fn collect(tree: &Tree) -> (BTreeMap<u32, Vec<Term>>, Vec<Operands>) {
         }
     }
     let mut calls: BTreeMap<u32, Vec<Term>> = markers(tree).map(|call| (call, Vec::new())).collect();
+    let mut operands: BTreeMap<u32, Vec<Operands>> = BTreeMap::new();
+    book.operands
+        .into_iter()
+        .for_each(|(entry, own)| operands.entry(book.entries[entry].call).or_default().extend(own));
     for entry in book.entries {
         let visible = entry.term.flops * entry.visible_share;
         calls.entry(entry.call).or_default().push(Term { visible: visible.round(), ..entry.term });
     }
-    (calls, book.operands)
+    // Calls with the same tensors are one model's, and its weights must not stand in for others of their size.
+    (calls, operands.into_values().collect::<BTreeSet<_>>().into_iter().flatten().collect())
 }
 
 fn markers(tree: &Tree) -> impl Iterator<Item = u32> {
@@ -86,7 +90,6 @@ fn survey(tree: &Tree) -> (Vec<Context>, Graph) {
                 let builder = maker.and_then(|maker: usize| contexts[maker].evaluate);
                 graph.builders.extend(builder.filter(|&builder| builder < place));
             }
-            Kind::Compiled => context.compiled = Some(place),
             Kind::Unfused { .. } => context.unfused = Some(place),
             Kind::Counted(_) => {
                 context.operator = context.operator.or(Some(place));
@@ -97,7 +100,7 @@ fn survey(tree: &Tree) -> (Vec<Context>, Graph) {
         if node.sequence.is_some() && !matches!(node.kind, Kind::Backward | Kind::Evaluate) {
             last_to_show.insert(node.sequence, place);
             context.takes_gradient |= node.is_aten;
-            context.in_function |= !node.is_aten;
+            context.function = if node.is_aten { context.function } else { Some(place) };
         }
         if !context.in_marker {
             context.call = latest_call;
@@ -124,14 +127,15 @@ struct Book<'a> {
     tree: &'a Tree,
     contexts: &'a [Context],
     graph: &'a Graph,
-    /// Operators that run with a gradient to come, or lie inside one that does.
+    /// Nodes whose autograd node has run, and all inside them.
     differentiated: HashSet<usize>,
-    recomputed_by_compiler: HashSet<usize>,
+    recomputed_in_function: HashSet<usize>,
     entries: Vec<Entry>,
     entry_of: HashMap<usize, usize>,
     /// Within a call, and under `None` within all.
     alike: HashMap<(Option<u32>, Signature), Alike>,
-    operands: Vec<Operands>,
+    /// By entry, for those that took part in a backward pass.
+    operands: BTreeMap<usize, Vec<Operands>>,
 }
 
 impl<'a> Book<'a> {
@@ -144,15 +148,15 @@ impl<'a> Book<'a> {
             }
             let (Some(work), context) = (tree.work(place), contexts[place]) else { continue };
             let maker = context.evaluate.and_then(|turn| *graph.makers.get(&turn)?);
-            if let Some(region) = context.compiled {
+            if let Some(region) = context.function {
                 regions.entry(region).or_default().forward.push(work);
-            } else if let Some(region) = maker.filter(|_| !context.takes_gradient && !context.in_function) {
+            } else if let Some(region) = maker.filter(|_| !context.takes_gradient) {
                 regions.entry(region).and_modify(|region| region.backward.push((place, work)));
             }
         }
-        let recomputed_by_compiler = regions.values().flat_map(recomputation::Region::recomputed).collect();
+        let recomputed_in_function = regions.values().flat_map(recomputation::Region::recomputed).collect();
         let (entries, entry_of, alike, operands) = Default::default();
-        Book { tree, contexts, graph, differentiated, recomputed_by_compiler, entries, entry_of, alike, operands }
+        Book { tree, contexts, graph, differentiated, recomputed_in_function, entries, entry_of, alike, operands }
     }
 
     fn enter(&mut self, place: usize, work: &Work) {
@@ -178,6 +182,14 @@ impl<'a> Book<'a> {
             },
         };
         self.entry_of.extend([(place, entry), (owner, entry)]);
+        if self.differentiated.contains(&place) {
+            // The outermost operator has a DTensor's global shape, as its gradient has.
+            let outer = context.operator.filter(|_| context.shards.is_some()).map(|outer| &self.tree.nodes[outer].kind);
+            let global = if let Some(Kind::Counted(global)) = outer { global } else { whole };
+            self.operands.entry(entry).or_insert_with(|| Operands::of(global));
+        } else if context.evaluate.is_some_and(|turn| self.graph.makers.get(&turn) == Some(&None)) {
+            self.operands.entry(entry).or_insert_with(|| Operands::of_gradient(work));
+        }
     }
 
     fn open(&mut self, call: u32, place: usize, work: &Work) -> usize {
@@ -194,10 +206,6 @@ impl<'a> Book<'a> {
             for call in [Some(context.call), None] {
                 self.alike.entry((call, Signature::of(whole))).or_default().entries.push(entry);
             }
-            // The outermost operator has a DTensor's global shape, as its gradient has.
-            let global =
-                context.operator.filter(|_| context.shards.is_some()).map(|outer| &self.tree.nodes[outer].kind);
-            self.operands.extend(Operands::of(if let Some(Kind::Counted(global)) = global { global } else { whole }));
             entry
         });
         self.entries[entry].term.flops += work.flops;
@@ -225,7 +233,7 @@ impl<'a> Book<'a> {
         if whole.is_backward || self.graph.builders.contains(&turn) {
             return None;
         }
-        if !(context.takes_gradient || context.in_function || self.recomputed_by_compiler.contains(&place)) {
+        if !(context.takes_gradient || context.function.is_some() || self.recomputed_in_function.contains(&place)) {
             return None;
         }
         if let Some(&entry) = self.entry_of.get(&owner) {

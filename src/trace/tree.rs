@@ -104,13 +104,16 @@ impl Held {
     /// An operator's formula covers the operators that it is made of, as a convolution's covers products. But where
     /// Python takes over, only what that runs is work: a DTensor's local part, or nothing for a cached result.
     fn under(self, place: usize, nodes: &[Node]) -> Held {
-        let repeats = |outer: &Work| {
-            let inner = &nodes[self.example].kind;
-            matches!(inner, Kind::Counted(inner) if (inner.shape, inner.flops) == (outer.shape, outer.flops) && inner.precision != outer.precision)
+        let inner = &nodes[self.example];
+        let repeats = |outer: &Work| match &inner.kind {
+            Kind::Counted(work) if (work.shape, work.flops) == (outer.shape, outer.flops) => {
+                inner.sequence.is_some() || work.precision != outer.precision
+            }
+            _ => false,
         };
         match &nodes[place].kind {
             Kind::Counted(_) if self.has_mode || (self.has_subclass && self.operators > 0) => self,
-            // Autocast calls an operator again inside itself, in the true precision.
+            // Autocast calls an operator again. The inner call has the true precision, and makes the autograd node.
             Kind::Counted(work) if self.operators == 1 && repeats(work) => self,
             Kind::Counted(work) => Held { operators: 1, example: place, flops: work.flops, ..Held::default() },
             _ => self,

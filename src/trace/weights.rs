@@ -2,26 +2,53 @@
 //!
 //! A compiled step does not show where a tensor came from, so this goes by sizes. Each forward product can explain one
 //! weight of as many elements as an operand. What is left explains weights that were cut, joined or padded.
+//! So a weight that is used several times may hide an unseen one of its size.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Shape;
-use super::arguments::elements;
+use super::arguments::{Arguments, elements};
 use super::formulas::Work;
 
 /// The shapes in one forward product that may be a weight, the likelier first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Operands([Vec<u64>; 2]);
+pub struct Operands {
+    shapes: [Vec<u64>; 2],
+    storage: Option<u64>,
+}
 
 impl Operands {
     pub fn of(work: &Work) -> Vec<Operands> {
+        let with = |shapes| Operands { shapes, storage: work.storage };
         match work.shape {
             Shape::Product { batch, rows, inner, columns } if work.weights.is_empty() => {
-                vec![Operands([vec![batch, inner, columns], vec![batch, rows, inner]])]
+                vec![with([vec![batch, inner, columns], vec![batch, rows, inner]])]
             }
-            _ => work.weights.iter().map(|weight| Operands([weight.clone(), Vec::new()])).collect(),
+            _ => work.weights.iter().map(|weight| with([weight.clone(), Vec::new()])).collect(),
         }
     }
+
+    /// For a backward operator whose forward one was not recorded. A product's result may be a weight's gradient.
+    pub fn of_gradient(work: &Work) -> Vec<Operands> {
+        let mut operands = Operands::of(work);
+        if let Shape::Product { batch, rows, columns, .. } = work.shape {
+            operands.push(Operands { shapes: [vec![batch, rows, columns], Vec::new()], storage: work.storage });
+        }
+        operands
+    }
+}
+
+pub const TABLE_USES: [&str; 3] = ["aten::add", "aten::index", "aten::exp"];
+
+/// The shape of what may be a trained matrix that needs no product: positions that are added to each sample, biases
+/// that are looked up, or the logarithms of a state space model's decay.
+pub fn table(operator: &str, inputs: &Arguments) -> Option<Vec<u64>> {
+    let first = inputs.shape(0)?;
+    if operator != "aten::add" {
+        return Some(first);
+    }
+    let second = inputs.shape(1).filter(|second| *second != first)?;
+    [first, second].into_iter().min_by_key(|shape| (size(shape), shape.len()))
 }
 
 fn size(shape: &[u64]) -> u64 {
@@ -33,27 +60,33 @@ fn face(shape: &[u64]) -> Option<[u64; 2]> {
     shape.last_chunk().map(|&[rows, columns]| [rows.min(columns), rows.max(columns)])
 }
 
-pub fn unseen_share(matrices: &[Vec<u64>], gradients: &[Vec<u64>], operands: &[Operands]) -> f64 {
-    let mut products: BTreeMap<&Operands, u64> = BTreeMap::new();
-    operands.iter().for_each(|operands| *products.entry(operands).or_default() += 1);
+pub fn unseen_share(
+    matrices: &[Vec<u64>],
+    gradients: &[Vec<u64>],
+    operands: &[Operands],
+    tables: &BTreeSet<Vec<u64>>,
+) -> f64 {
+    let mut products: BTreeMap<&[Vec<u64>; 2], u64> = BTreeMap::new();
+    operands.iter().for_each(|operands| *products.entry(&operands.shapes).or_default() += 1);
     let mut unseen = trained(matrices, gradients);
     for side in 0..2 {
         let mut by_size: HashMap<u64, Vec<&mut u64>> = HashMap::new();
-        products.iter_mut().for_each(|(shapes, count)| by_size.entry(size(&shapes.0[side])).or_default().push(count));
+        products.iter_mut().for_each(|(shapes, count)| by_size.entry(size(&shapes[side])).or_default().push(count));
         unseen.retain(|matrix| {
             let Some(counts) = by_size.get_mut(&size(matrix)) else { return true };
             while counts.pop_if(|count| **count == 0).is_some() {}
             counts.last_mut().map(|count| **count -= 1).is_none()
         });
     }
+    unseen.retain(|&matrix| !tables.contains(matrix));
     // Experts in a loop are one weight, of which only those that got tokens are used.
-    let faces: HashSet<_> = operands.iter().filter_map(|operands| face(&operands.0[0])).collect();
+    let faces: HashSet<_> = operands.iter().filter_map(|operands| face(&operands.shapes[0])).collect();
     unseen.retain(|matrix| matrix.len() != 3 || !faces.contains(&face(matrix).unwrap_or_default()));
 
     // Cutting, joining and padding keep one side of a matrix. These are the spare elements by each of their sides.
     let whole: HashSet<_> = matrices.iter().map(|matrix| size(matrix)).collect();
     let mut spare: HashMap<u64, Vec<Piece>> = HashMap::new();
-    for (Operands([shape, _]), count) in products.into_iter().filter(|&(_, count)| count > 0) {
+    for ([shape, _], count) in products.into_iter().filter(|&(_, count)| count > 0) {
         let piece =
             Piece { size: size(shape), is_whole: whole.contains(&size(shape)), left: elements(shape) * count as f64 };
         let sides: HashSet<_> = shape.iter().filter(|&&side| side > 1).collect();

@@ -44,3 +44,8 @@ fn log() {
 fn journal() {
     run("journal", fuzzing::journal, seeds::journals());
 }
+
+#[test]
+fn operators() {
+    run("operators", fuzzing::operators, seeds::recordings());
+}

@@ -1,8 +1,9 @@
 //! Seeds, made of the tests' data and the examples of the docs.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 /// The text of each such file in a folder of `tests/data`.
@@ -110,6 +111,18 @@ pub fn journals() -> Vec<String> {
     let mut seeds = files("journal/v1", "jsonl");
     seeds.push(seeds.concat());
     seeds
+}
+
+/// The recordings of few operators.
+pub fn recordings() -> Vec<String> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/operators");
+    let read = |name| {
+        let file = fs::File::open(folder.join(format!("{name}.json.gz"))).expect("the recording exists");
+        io::read_to_string(GzDecoder::new(file)).expect("the data is text")
+    };
+    ["bilinear", "chunked_head", "compiled_checkpoint", "conv", "flash", "h200_lstm", "math", "penalty"]
+        .map(read)
+        .into()
 }
 
 /// `-` lists the keys to take out.
