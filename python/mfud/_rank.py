@@ -32,7 +32,7 @@ def claim(recorder: Any, owner: Owner) -> None:
     if stop_plain_loop and owner is not Owner.PLAIN_LOOP:
         stop_plain_loop()
     for other, its_owner in tuple(recorders.items()):
-        if its_owner in _INJECTED:
+        if its_owner in _INJECTED or recorder.follows_in_a_sweep(other):
             other.close(finished=True)
         elif its_owner is Owner.CALLBACK and owner is not Owner.SCRIPT:
             other.close(finished=False)  # its training ended in an exception, or it would have been closed

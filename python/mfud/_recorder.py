@@ -15,6 +15,7 @@ from mfud._totals import Totals
 _REPORT_SECONDS = 1.0
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
+_WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
 
@@ -54,6 +55,11 @@ class Recorder:
         self._unread_reports, self._next_read_time = 0, 0.0
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
         self._report()
+
+    def follows_in_a_sweep(self, earlier: Recorder) -> bool:
+        """Whether this is the next model of the same run and rank, so that the `earlier` one is done."""
+        same = {key for key in (*_WHO, *_WHAT) if self._hello.get(key) == earlier._hello.get(key)}
+        return same.issuperset(_WHO) and not same.issuperset(_WHAT) and not self._step
 
     def now(self) -> float:
         return monotonic()

@@ -165,9 +165,17 @@ impl Record {
         struct Tag {
             r#type: String,
         }
+        #[derive(Deserialize)]
+        struct Timed {
+            time: f64,
+        }
         // Serde reads a tagged enum through a buffer, from which a config cannot be taken as text.
         match serde_json::from_str::<Tag>(line)?.r#type.as_str() {
             "config" => serde_json::from_str(line).map(Record::Config),
+            "state" => serde_json::from_str(line).map(Record::State),
+            "hello" => {
+                Ok(Record::Hello { time: serde_json::from_str::<Timed>(line)?.time, rank: serde_json::from_str(line)? })
+            }
             _ => serde_json::from_str(line),
         }
     }

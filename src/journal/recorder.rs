@@ -67,6 +67,8 @@ pub struct Recorder {
     ranks: BTreeMap<ConnectionId, (ConnectedRank, Option<Arc<Stored>>)>,
     configs: Configs,
     memories: Memories,
+    /// The daemon closes the connections, so their end is no loss of a rank.
+    is_hanging_up: bool,
 }
 
 impl Recorder {
@@ -93,6 +95,7 @@ impl Recorder {
                 self.append(&Record::Bye { time, connection });
                 self.ranks.remove(&connection);
             }
+            Input::Disconnect { .. } if self.is_hanging_up => {}
             Input::Disconnect { connection } => {
                 self.append(&Record::Disconnect { time, connection });
                 self.ranks.remove(&connection);
@@ -249,6 +252,10 @@ impl Observer for SharedRecorder {
         if before < HURRY_BYTES && recorder.queued_bytes >= HURRY_BYTES {
             self.0.1.notify_one();
         }
+    }
+
+    fn hanging_up(&mut self) {
+        self.lock().is_hanging_up = true;
     }
 
     fn ledger(&mut self, ledger: &Ledger) {

@@ -55,10 +55,17 @@ impl Ledger {
         if !self.runs.get(name).is_some_and(|run| newcomer.begins_anew_after(run.identities())) {
             return;
         }
+        let has_finished =
+            self.runs[name].identities().any(|own| own.rank == newcomer.rank && own.finished == Some(true));
         for connection in self.connections_of(name).collect::<Vec<_>>() {
-            let failed = self.runs[name].failure.is_some();
-            self.leave(now, connection, if failed { RankState::Lost } else { RankState::Finished });
-            self.superseded.insert(connection);
+            if has_finished {
+                self.leave(now, connection, RankState::Finished);
+                self.superseded.insert(connection);
+            } else {
+                self.leave(now, connection, RankState::Lost);
+                let notice = Fault::TakenOver.because(format!("a job with another model took over run `{name}`"));
+                self.events.push_back(Event::Dismissed { connection, notice });
+            }
         }
         let view = self.run(now, name).map(Box::new);
         self.runs.remove(name);

@@ -59,10 +59,7 @@ impl Identity {
             && match earlier.clone().find(|earlier| earlier.rank == self.rank) {
                 // Its peers may be a moment behind it in finishing.
                 Some(Identity { finished: Some(true), .. }) => all(|rank| rank.finished != Some(false)),
-                Some(own @ Identity { finished: Some(false), .. }) => {
-                    own.model != self.model && (self.attempt.is_none() || own.attempt != self.attempt)
-                }
-                Some(_) => false,
+                Some(own) => own.model != self.model && (self.attempt.is_none() || own.attempt != self.attempt),
                 None => all(|rank| rank.finished == Some(true)),
             }
     }

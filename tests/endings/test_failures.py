@@ -14,8 +14,8 @@ from support.process import ROOT, eventually, mfud
 SCRIPT = """
 import multiprocessing, sys, time, mfud
 
-def train(error=None):
-    tracker = mfud.Tracker(run="r", flops_per_token=1e3, device={"peak_tflops": 1000}, log_every=1)
+def train(error=None, cost=1e3):
+    tracker = mfud.Tracker(run="r", flops_per_token=cost, device={"peak_tflops": 1000}, log_every=1)
     for _ in range(5):
         tracker.add(tokens=10)
         tracker.step()
@@ -82,6 +82,23 @@ def test_mfud_run_knows_the_exit_code_whatever_the_ranks_said(tmp_path):
     assert (done.returncode, "rank 0 exited with code 4" in done.stderr) == (4, True)
     run = only_run(tmp_path / ".mfud")
     assert (run["state"], run["failure"]["exit_code"]) == ("lost", 4)
+
+
+def test_a_sweep_that_closes_no_tracker_still_has_a_run_for_each_model(tmp_path):
+    mfud("run", "--", *script(tmp_path, "[train(cost=cost) for cost in (1e3, 2e3)]"), cwd=tmp_path)
+    assert [(it["state"], it["model_flops"]) for it in report(tmp_path)["runs"]] == [
+        ("finished", 4e4),
+        ("finished", 8e4),
+    ]
+
+
+def test_a_daemon_that_stops_does_not_make_its_ranks_fail(serve, tmp_path):
+    daemon = serve("--journal", tmp_path)
+    daemon.rank().steady([0, 1, 10])
+    daemon.until("mfud_step", 10)
+    daemon.stop()
+    run = only_run(tmp_path)
+    assert (run["state"], run["failure"]) == ("open", None)
 
 
 def fail(node, rank, **failure):

@@ -1,9 +1,12 @@
 """What the detector has learnt outlasts daemons, deleted segments and launches, and can be overruled."""
 
+import os
 import sys
 
+import pytest
 from pytest import approx
 
+from support.daemon import BASE_HELLO
 from support.journal import only_run, segments
 from support.process import eventually, mfud
 
@@ -67,6 +70,28 @@ def test_a_level_is_accepted_on_request_and_stays_on_record(serve, tmp_path):
     assert [(it["baseline"], it["accepted"]) for it in run["regressions"]] == [(approx(0.4), True)]
     daemon.stop()
     assert only_run(tmp_path)["regressions"] == run["regressions"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as other users")
+def test_only_the_runs_own_user_may_accept(serve):
+    daemon = serve("--socket-mode", "0666")
+    daemon.folder.chmod(0o755)
+
+    def connect_as(user):
+        os.seteuid(user)
+        try:
+            return daemon.connect()
+        finally:
+            os.seteuid(0)
+
+    rank = connect_as(60_001)
+    rank.send(BASE_HELLO)
+    train(daemon, rank, range(1001), slow_from=600)
+    replies = []
+    for asker in map(connect_as, [60_002, 60_001]):
+        asker.send({"type": "accept", "run": "r"})
+        replies.append(asker.reply())
+    assert (replies[0]["reason"], replies[1]) == ("forbidden", {"type": "done"})
 
 
 def test_a_level_is_accepted_by_itself_after_the_set_time(serve):
