@@ -156,7 +156,9 @@ def test_training_runs(serve, tmp_path):
     runs = as_json(json.loads(daemon.get("/api/v1/runs")), CLOCK_AND_HOST)
     assert as_json(json.loads(mfud("status", "--json", "--listen", daemon.address).stdout), CLOCK_AND_HOST) == runs
     answers = {
-        "metrics.txt": as_metrics(daemon.get("/metrics"), {"mfud_source_age_seconds"}),
+        "metrics.txt": as_metrics(
+            daemon.get("/metrics"), {"mfud_source_age_seconds", "mfud_first_failure_time_seconds"}
+        ),
         "runs.json": runs,
         "replies.jsonl": as_lines(replies, CLOCK_AND_HOST),
         "journal.jsonl": as_lines(map(with_float_totals, records(journal)), CLOCK_AND_HOST),
@@ -216,9 +218,9 @@ def test_neuron_cores_and_a_stalled_rank(serve, tmp_path):
     daemon.until("mfud_step", 10)
     daemon.until("mfud_rank_state", 1, state="stalled")
     runs = json.loads(daemon.get("/api/v1/runs"))
-    varying = {"mfud_source_age_seconds", "mfud_disk_free_bytes", "mfud_disk_size_bytes"}
+    varying = {"mfud_source_age_seconds", "mfud_disk_free_bytes", "mfud_disk_size_bytes", "mfud_stall_seconds"}
     answers = {
         "metrics.txt": as_metrics(daemon.get("/metrics"), varying),
-        "runs.json": as_json(runs, CLOCK_AND_HOST | {"free_bytes", "size_bytes"}),
+        "runs.json": as_json(runs, CLOCK_AND_HOST | {"free_bytes", "size_bytes", "stall.*"}),
     }
     check("neuron", answers, version())
