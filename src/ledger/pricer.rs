@@ -72,6 +72,7 @@ impl Pricer {
 }
 
 fn count(model: &Model, workload: &Workload, recompute: Recompute) -> Result<Counted, ModelError> {
+    model.check_priced_by_tokens()?;
     let lora = model.lora(workload.lora.as_ref().map(Text::to_value).as_ref())?;
     Ok(Counted {
         cost: model.cost(workload.mode, lora.as_ref(), recompute),

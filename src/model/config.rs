@@ -47,9 +47,15 @@ pub struct Config<'a> {
 
 impl<'a> Config<'a> {
     pub fn new(values: &'a Map<String, Value>, aliases: KeyAliases, prefix: impl Into<String>) -> Self {
-        let words = aliases.defaults.split_whitespace().filter_map(|word| word.split_once('='));
-        let defaults = words.map(|(key, value)| (key, literal(value))).collect();
-        Self { values, aliases, defaults, prefix: prefix.into(), asked: <_>::default(), defaulted: <_>::default() }
+        let (defaults, asked, defaulted) = <_>::default();
+        Self { values, aliases, defaults, prefix: prefix.into(), asked, defaulted }.with_defaults(aliases.defaults)
+    }
+
+    /// With further `key=value` words for what is omitted.
+    pub fn with_defaults(mut self, words: &'static str) -> Self {
+        let words = words.split_whitespace().filter_map(|word| word.split_once('='));
+        self.defaults.extend(words.map(|(key, value)| (key, literal(value))));
+        self
     }
 
     /// The value under any spelling, else the family's default. An explicit null is not replaced by the default.
@@ -171,6 +177,39 @@ impl<'a> Config<'a> {
         Ok(Some(items.get(layer as usize).ok_or_else(|| self.invalid(key, "a list with an entry for each layer"))?))
     }
 
+    /// The size under `key`, which is one number for all layers or a list with one for each.
+    pub fn size_in_layer(&self, key: &'static str, layer: u64) -> Result<u64> {
+        if !self.get(key).is_some_and(Value::is_array) {
+            return self.size(key);
+        }
+        let size = self.sizes(key)?.get(layer as usize).copied();
+        size.ok_or_else(|| self.invalid(key, "a list with an entry for each layer"))
+    }
+
+    /// A list of widths or counts that must be there.
+    pub fn sizes(&self, key: &'static str) -> Result<Vec<u64>> {
+        let sizes = |items: &[Value]| -> Option<Vec<u64>> {
+            items.iter().map(|item| whole(item).filter(|size| (1..=MAX_SIZE).contains(size))).collect()
+        };
+        let sizes = self.list(key)?.and_then(sizes).filter(|sizes| !sizes.is_empty());
+        sizes.ok_or_else(|| self.invalid(key, &format!("a list of whole numbers from 1 to {MAX_SIZE}")))
+    }
+
+    /// `width` times the factor under `key`, rounded down.
+    pub fn scaled(&self, key: &'static str, width: u64) -> Result<u64> {
+        let factor = self.get(key).and_then(Value::as_f64).filter(|factor| (0.01..=100.0).contains(factor));
+        Ok((width as f64 * factor.ok_or_else(|| self.invalid(key, "a number from 0.01 to 100"))?) as u64)
+    }
+
+    /// Whether a list of zeros and ones, one for each layer, has a one for `layer`, if there is such a list.
+    pub fn marks_layer(&self, key: &'static str, layer: u64) -> Result<Option<bool>> {
+        match self.of_layer(key, layer)?.map(Value::as_u64) {
+            None => Ok(None),
+            Some(Some(mark @ (0 | 1))) => Ok(Some(mark == 1)),
+            Some(_) => Err(self.invalid(key, "a list of 0 and 1")),
+        }
+    }
+
     /// A nested object, read as a config of its own.
     pub fn section(&self, key: &'static str) -> Result<Option<Config<'_>>> {
         let Some(value) = self.get(key) else { return Ok(None) };
@@ -178,9 +217,21 @@ impl<'a> Config<'a> {
         Ok(Some(Config::new(values, KeyAliases::PLAIN, format!("{}.", self.name(key)))))
     }
 
+    /// The size that the object `section` has as `inner`, else the one under `key`.
+    pub fn size_also_in(&self, key: &'static str, section: &'static str, inner: &'static str) -> Result<u64> {
+        let stated = self.section(section)?.map(|section| section.optional_size(inner)).transpose()?.flatten();
+        stated.map_or_else(|| self.size(key), Ok)
+    }
+
     /// The names that have been looked up so far.
     pub fn asked(&self) -> BTreeSet<&'static str> {
         self.asked.borrow().clone()
+    }
+
+    /// The entries of the config that have played no part so far.
+    pub fn unread(&self) -> Vec<(&'a str, &'a Value)> {
+        let is_read = |key: &&str| self.asked.borrow().contains(key) && !self.aliases.ignores.contains(key);
+        self.values.iter().map(|(key, value)| (key.as_str(), value)).filter(|(key, _)| !is_read(key)).collect()
     }
 
     /// The numbers that have come from the family's defaults so far, as `key = value`.

@@ -63,8 +63,9 @@ pub fn terms<'a>(blocks: &'a [Block], lora: Option<&'a Lora>) -> impl Iterator<I
                 (Some(lora), Some(matrix)) => lora.tuning(block, matrix),
                 (Some(_), None) => Tuning::Frozen,
             };
-            let term = term(product, tuning, needed);
-            let learns = term.backward > 0 || tuning != Tuning::Frozen;
+            let mut term = term(product, tuning, needed);
+            term.backward *= u128::from(!block.forward_only);
+            let learns = !block.forward_only && (term.backward > 0 || tuning != Tuning::Frozen);
             needed = needed | Wire::product(index).when(learns);
             *output |= learns;
             terms.push(term);

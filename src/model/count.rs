@@ -79,7 +79,7 @@ impl Size {
         let [added, added_active, trained] = lora.map_or([0, 0, own.total], |lora| lora.parameters(block));
         self.parameters += own.total + added;
         self.active_parameters += own.active + added_active;
-        self.trainable_parameters += trained;
+        self.trainable_parameters += if block.forward_only { 0 } else { trained };
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::blocks::{Attention, AttentionNames, DeltaNet, ExpertNames, Experts, Hyena, Keys, LatentAttention};
-use super::blocks::{Mamba2, Mlp, MlpNames};
+use super::blocks::{
+    Attention, AttentionNames, DeltaNames, DeltaNet, ExpertNames, Experts, Hyena, Keys, LatentAttention,
+};
+use super::blocks::{Gate, Mamba2, Mlp, MlpNames};
 use super::config::{Config, KeyAliases, MAX_LAYERS};
 use super::error::{ModelError, Result, shown};
 use super::graph::{Block, Matrix, Role};
@@ -152,8 +154,9 @@ fn attention(entry: &Config, hidden: u64) -> Result<Attention> {
         heads,
         kv_heads: entry.divisor("kv_heads", heads, heads)?,
         head_dim,
+        value_dim: None,
         keys: Keys::Own(mask(entry)?),
-        gated: entry.flag("gated")?,
+        gate: if entry.flag("gated")? { Gate::InQuery } else { Gate::None },
         qkv_bias: bias,
         out_bias: bias,
         names: AttentionNames::LLAMA,
@@ -205,6 +208,6 @@ fn delta_net(entry: &Config, hidden: u64) -> Result<DeltaNet> {
         value_heads: entry.size("value_heads")?,
         value_dim: entry.size("value_dim")?,
         kernel: entry.size("kernel")?,
-        fused: false,
+        names: DeltaNames::Split,
     })
 }

@@ -120,6 +120,8 @@ pub struct Block {
     pub parallel: bool,
     /// Leaves the residual stream alone; later blocks read its result as [`Wire::ASIDE`].
     pub aside: bool,
+    /// No gradient reaches it, as when its result only chooses keys, or is thrown away.
+    pub forward_only: bool,
     pub products: Vec<Product>,
     /// Parameters outside its matrices: norms, filters, position tables.
     pub other_parameters: u128,
@@ -143,6 +145,7 @@ impl Block {
             path: String::new(),
             parallel: false,
             aside: false,
+            forward_only: false,
             products: Vec::new(),
             other_parameters: 0,
             kv_width: 0,
@@ -179,9 +182,19 @@ impl Block {
         self.multiply(Category::Other, Rate::Tokens(self.side), 2 * taps, [from, Wire::WEIGHT])
     }
 
+    /// A convolution across channels, with `weights` multiply-adds each time it runs.
+    pub fn convolve(&mut self, rate: Rate, from: Wire, weights: u128) -> Wire {
+        self.other_parameters += weights;
+        self.multiply(Category::Other, rate, 2 * weights, [from, Wire::WEIGHT])
+    }
+
     fn push(&mut self, product: Product) -> Wire {
         self.products.push(product);
         Wire::product(self.products.len() - 1)
+    }
+
+    pub fn labelled(self, label: impl Into<String>) -> Self {
+        Self { label: label.into(), ..self }
     }
 
     pub fn holding(mut self, parameters: impl Into<u128>) -> Self {

@@ -26,8 +26,8 @@ use serde_json::Value;
 pub use cost::{Cost, Mode, Recompute};
 pub use count::{Batch, Counts, MAX_SEQ_LEN, Size, StepCount, Tally};
 pub use error::ModelError;
-use error::Result;
-pub use families::names as model_types;
+use error::{Result, shown};
+pub use families::{Images, names as model_types};
 use graph::Block;
 pub use lora::Lora;
 pub use rate::Load;
@@ -55,6 +55,10 @@ struct Layout {
     fixed_length: Option<u64>,
     uncounted: Vec<String>,
     assumed: Vec<String>,
+    /// What the cost depends on besides the tokens, so that no report of tokens can be priced.
+    beyond_tokens: Option<&'static str>,
+    /// The fewest tokens that a sequence can have, since its images become so many.
+    image_tokens: u64,
     /// The keys that were consulted.
     keys: BTreeSet<&'static str>,
 }
@@ -70,8 +74,12 @@ pub struct Outline {
 impl Model {
     /// Takes a config object, or a string that names a preset.
     pub fn from_value(value: &Value) -> Result<Self> {
+        Self::read(value, families::Request::default())
+    }
+
+    fn read(value: &Value, request: families::Request) -> Result<Self> {
         if let Some(name) = value.as_str() {
-            return Self::from_value(&presets::config(name)?);
+            return Self::read(&presets::config(name)?, request);
         }
         let values = value.as_object().ok_or(ModelError::new("a model is a config object or the name of a preset"))?;
         let named = values.get("model_type").and_then(Value::as_str).filter(|name| !name.is_empty());
@@ -81,8 +89,8 @@ impl Model {
              declare `flops_per_token`",
             ))?;
         let layout = match model_type {
-            custom::MODEL_TYPE => custom::translate(values)?,
-            _ => families::translate(model_type, values)?,
+            custom::MODEL_TYPE => request.images.refuse().and_then(|()| custom::translate(values))?,
+            _ => families::translate(model_type, values, request)?,
         };
         let parameters = Size::of(&layout.blocks, None).parameters;
         if parameters > MAX_PARAMETERS {
@@ -109,6 +117,16 @@ impl Model {
         &self.layout.assumed
     }
 
+    /// Refuses a model whose cost does not follow from the tokens that a run reports.
+    pub fn check_priced_by_tokens(&self) -> Result<()> {
+        let Some(what) = self.layout.beyond_tokens else { return Ok(()) };
+        Err(ModelError::new(format!(
+            "the cost of `{}` follows from {what}, which a run's tokens do not tell; declare `flops_per_token`, \
+             which `mfud flops` prints",
+            shown(&self.model_type)
+        )))
+    }
+
     pub fn outline(&self) -> Outline {
         self.layout.outline
     }
@@ -128,6 +146,12 @@ impl Model {
     }
 
     pub fn count(&self, batch: Batch, lora: Option<&Lora>) -> Result<StepCount> {
+        if batch.seq_len < self.layout.image_tokens {
+            return Err(ModelError::new(format!(
+                "the images of a sequence become {} tokens, more than its length of {}, which includes them",
+                self.layout.image_tokens, batch.seq_len
+            )));
+        }
         count::count(&self.layout.blocks, lora, batch)
     }
 }

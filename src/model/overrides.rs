@@ -4,26 +4,34 @@ use serde_json::{Map, Value};
 
 use super::config::{KeyAliases, literal};
 use super::error::{ModelError, Result, shown};
-use super::{Model, custom, families, presets};
+use super::families::{self, Images, Request};
+use super::{Model, presets};
 use crate::text::closest;
 
 /// Lists that transformers computes from other keys and then saves beside them.
-const DERIVED: [&str; 5] = ["layer_types", "no_rope_layers", "moe_layers", "mlp_layer_types", "per_layer_config"];
+const DERIVED: [&str; 6] =
+    ["layer_types", "indexer_types", "no_rope_layers", "moe_layers", "mlp_layer_types", "per_layer_config"];
 /// Keys that stay outside a `text_config`.
 const OUTER: [&str; 5] = ["model_type", "architectures", "num_labels", "id2label", "tie_word_embeddings"];
 
 impl Model {
     /// Reads `value` as one of the family `like`, with each key of `changes` set to its JSON or plain text.
-    pub fn with_changes(value: &Value, like: Option<&str>, changes: &[(String, String)]) -> Result<Self> {
+    pub fn with_changes(
+        value: &Value,
+        like: Option<&str>,
+        changes: &[(String, String)],
+        images: Images,
+    ) -> Result<Self> {
         let mut value = if let Value::String(name) = value { presets::config(name)? } else { value.clone() };
+        let request = Request { images, is_guess: like.is_some_and(|family| value["model_type"] != family) };
         if let (Some(family), Some(values)) = (like, value.as_object_mut()) {
             values.insert("model_type".into(), family.into());
         }
         if changes.is_empty() {
-            return Self::from_value(&value);
+            return Self::read(&value, request);
         }
         drop_derived(&mut value);
-        let Some(values) = value.as_object_mut() else { return Self::from_value(&value) };
+        let Some(values) = value.as_object_mut() else { return Self::read(&value, request) };
         let mut added = Vec::new();
         for (key, text) in changes {
             let key = key.strip_prefix("text_config.").unwrap_or(key);
@@ -31,7 +39,7 @@ impl Model {
                 added.push(key);
             }
         }
-        let model = Self::from_value(&value)?;
+        let model = Self::read(&value, request)?;
         let read = &model.layout.keys;
         let Some(stray) = added.into_iter().find(|key| !read.contains(key)).map(shown) else { return Ok(model) };
         let near = closest(&stray, read.iter().copied()).map(|near| format!("; did you mean `{near}`?"));
@@ -60,9 +68,7 @@ fn drop_derived(value: &mut Value) {
 
 /// Sets a key in place of all its spellings, and tells whether the config had it.
 fn set(values: &mut Map<String, Value>, key: &str, value: Value) -> bool {
-    let model_type = values.get("model_type").and_then(Value::as_str).unwrap_or(custom::MODEL_TYPE);
-    let text_type = values.get("text_config").and_then(|text| text["model_type"].as_str());
-    let aliases = families::aliases(model_type, text_type).unwrap_or(KeyAliases::PLAIN);
+    let aliases = families::aliases(values).unwrap_or(KeyAliases::PLAIN);
     let target = if OUTER.contains(&key) { values } else { text_model(values) };
     let had = aliases.names(key).into_iter().filter(|name| target.remove(*name).is_some()).count() > 0;
     let value = if key == "architectures" && value.is_string() { Value::Array(vec![value]) } else { value };

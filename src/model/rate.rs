@@ -28,17 +28,32 @@ pub enum Mask {
     Chunks(u64),
     /// So many tokens to either side.
     Band(u64),
+    /// At most `count` blocks of `size` tokens, the query's own among them.
+    Blocks {
+        size: u64,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rate {
     Tokens(Side),
     Sequences,
+    /// So many times for each sequence, as for the patches of its images.
+    PerSequence(u64),
     Pairs(Side, Mask),
     /// Each decoder token with each input token.
     CrossPairs,
     /// Tokens times the binary logarithm of the length, as in a convolution by FFT.
     TokensTimesLog,
+    /// Tokens times the length, or times this number where that is less.
+    TokensTimesLength(u64),
+    /// Each token with the summaries of complete groups of `size` tokens up to it, `most` of them at most. Without
+    /// `most` there is no mask, and a token meets every group.
+    Summaries {
+        size: u64,
+        most: Option<u64>,
+    },
 }
 
 impl Load {
@@ -65,11 +80,15 @@ impl Rate {
         match self {
             Self::Tokens(_) => tokens,
             Self::Sequences => tokens / length,
+            Self::PerSequence(times) => tokens / length * times as f64,
             Self::Pairs(_, Mask::Full) => squares,
             Self::Pairs(_, Mask::Causal) => (squares + tokens) / 2.0,
             Self::Pairs(_, mask) => tokens / length * mask.pairs(length),
             Self::CrossPairs => load.decoder_tokens * length,
             Self::TokensTimesLog => tokens * length.log2(),
+            Self::TokensTimesLength(most) => tokens * length.min(most as f64),
+            Self::Summaries { size, most: None } => tokens * (length / size as f64).ceil(),
+            Self::Summaries { size, most: Some(most) } => tokens / length * summaries(length, size as f64, most as f64),
         }
     }
 
@@ -77,9 +96,17 @@ impl Rate {
     pub fn unmasked(self) -> Self {
         match self {
             Self::Pairs(side, _) => Self::Pairs(side, Mask::Full),
+            Self::Summaries { size, .. } => Self::Summaries { size, most: None },
             other => other,
         }
     }
+}
+
+/// The sum of `min(floor(t / size), most)` over the tokens `t` of a sequence, counted from one.
+fn summaries(length: f64, size: f64, most: f64) -> f64 {
+    let uncapped = length.min(most * size);
+    let groups = (uncapped / size).floor();
+    size * groups * (groups - 1.0) / 2.0 + groups * (uncapped - groups * size + 1.0) + most * (length - uncapped)
 }
 
 impl Mask {
@@ -95,6 +122,10 @@ impl Mask {
                 (length / size).floor() * triangle(size) + triangle(length % size)
             }
             Self::Band(reach) => 2.0 * Self::Window(reach + 1).pairs(length) - length,
+            Self::Blocks { size, count } => {
+                let beyond = (length - (size * count) as f64).max(0.0);
+                triangle(length - beyond) + beyond * (size * (count - 1)) as f64 + Self::Chunks(size).pairs(beyond)
+            }
         }
     }
 }

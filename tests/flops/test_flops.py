@@ -1,9 +1,7 @@
 """`mfud flops` against counted, published and worked-out values."""
 
-import json
-
 import pytest
-from oracle.records import DATA, exact_counts, flags, flops, read_json
+from oracle.records import DATA, exact_counts, flags, flops, read_json, refusal
 
 from support.process import mfud
 
@@ -18,25 +16,6 @@ TINY = {
     "num_attention_heads": 4,
     "vocab_size": 200,
 }
-
-
-@pytest.fixture
-def written(tmp_path):
-    """Saves a config, and returns its path."""
-
-    def write(config, name="config.json"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(config))
-        return path
-
-    return write
-
-
-def refusal(*args):
-    done = mfud("flops", *args, check=False)
-    assert done.returncode == 2 and not done.stdout, done
-    return done.stderr
 
 
 def record_named(name):
@@ -206,9 +185,9 @@ def test_overrides_come_before_what_is_derived(written):
 
 
 def test_an_unknown_family_lists_the_ways_out(written):
-    path = written({**TINY, "model_type": "internlm3"})
+    path = written({**TINY, "model_type": "orion"})
     message = refusal(path, "--seq-len", 8)
-    assert all(way in message for way in ("internlm3", "--like", "blocks", "flops_per_token"))
+    assert all(way in message for way in ("orion", "--like", "blocks", "flops_per_token"))
     like = flops(path, "--seq-len", 8, "--like", "llama")
     assert like["forward"]["linear"] == 8 * 2 * (2 * (4 * 64 * 64 + 3 * 64 * 96) + 64 * 200)
 

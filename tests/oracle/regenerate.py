@@ -23,8 +23,17 @@ from oracle.records import DATA, family_path, read_json
 
 BATCH, SEQ_LEN, DECODER_SEQ_LEN = 2, 23, 11
 #: The head of a family's other cases is the first of these that it has.
-PRETRAINING = ("ForConditionalGeneration", "ForMaskedLM", "ForCausalLM", "LMHeadModel", "ForImageClassification")
-HEADS = (*PRETRAINING, "ForPreTraining", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
+PRETRAINING = ("ForConditionalGeneration", "MTModel", "ForMaskedLM", "ForCausalLM", "LMHeadModel", "ForCTC")
+HEADS = (
+    *PRETRAINING,
+    "ForImageClassification",
+    "ForPreTraining",
+    "ForSequenceClassification",
+    "ForTokenClassification",
+    "ForQuestionAnswering",
+    "ForAudioClassification",
+    "WithProjection",
+)
 #: BioNeMo's models have no class in transformers, and are counted as the one with the same matrices.
 TWIN = {
     "model_type": "esm",
@@ -36,6 +45,8 @@ TWIN = {
 
 def classes(model_type):
     """The family's model classes: the one that it is pre-trained as, then the other heads, then those without one."""
+    if named := cases.FAMILIES[model_type].classes:
+        return named
     module = getattr(transformers.models, model_type_to_module_name(model_type))
     config_class = transformers.CONFIG_MAPPING[model_type]
     endings = (*HEADS, "Model")
@@ -44,7 +55,7 @@ def classes(model_type):
     return sorted(names, key=lambda name: (next(i for i, end in enumerate(endings) if name.endswith(end)), name))
 
 
-def variants(model_type):
+def variants(model_type, first_only):
     """The family's base config, and each case as changes to it and options of the count."""
     family = cases.FAMILIES[model_type]
     first, *others = classes(model_type)
@@ -57,20 +68,37 @@ def variants(model_type):
         base = cases.small_config(model_type, family.base)
         changes = [*cases.switches(model_type), *family.variants]
     base["architectures"] = [first]
+    if first_only:
+        return [(base, {})]
     found = [(base, {}), *(({**base, **change}, {}) for change in changes + heads)]
     found += [(base, {"lora": lora}) for lora in adapters(base)]
+    for change, images in family.images:
+        found.append(({**base, **change}, {"images": images}))
+    if family.text and family.images:
+        config, options = found[-1]
+        found += [(config, {**options, "lora": lora}) for lora in tower_adapters(config)]
     if not family.text:
         found.append(({**cases.default_config(model_type, family.base), "architectures": [first]}, {"real": False}))
     return found
 
 
+def linear_modules(config):
+    model = build(config, real=False, lora=None)
+    return [name for name, module in model.named_modules() if isinstance(module, (torch.nn.Linear, Conv1D))]
+
+
+def tower_adapters(config):
+    """LoRA on every module outside the text model, and on the last of them."""
+    names = [name for name in linear_modules(config) if not any(word in name for word in ("language", "head", "text"))]
+    last = [name for name in names if "deepstack" not in name][-1:]
+    return [{"r": 3, "target_modules": targets} for targets in (names, last)]
+
+
 def adapters(config):
     """LoRA on everything, on one kind of module, and on some modules by their whole names."""
-    model = build(config, real=False, lora=None)
-    linear = (name for name, module in model.named_modules() if isinstance(module, (torch.nn.Linear, Conv1D)))
     # Modules that text does not reach, or that PEFT cannot adapt.
     idle = ("visual", "vision", "projector", "contact_head", "router", "mixer.out_proj")
-    names = [name for name in linear if not any(word in name for word in idle)]
+    names = [name for name in linear_modules(config) if not any(word in name for word in idle)]
     draw = random.Random(config["model_type"])
     some = sorted(draw.sample(names, min(6, len(names))))
     if "vision_config" in config:
@@ -81,18 +109,24 @@ def adapters(config):
     return [{"r": 3, "target_modules": targets} for targets in ("all-linear", kinds, some)]
 
 
-def count_case(config, lora=None, real=True):
-    seq_len = SEQ_LEN
-    if config["model_type"] == "vit":
-        seq_len = (config["image_size"] // config["patch_size"]) ** 2 + 1
-    record = {"batch": BATCH, "seq_len": seq_len}
-    if parse(config).is_encoder_decoder and not config["architectures"][0].endswith(
-        ("EncoderModel", "TokenClassification")
-    ):
+def count_case(config, real=True, **options):
+    parsed, name = parse(config), config["architectures"][0]
+    record = {"batch": options.get("images", {}).get("batch", BATCH), "seq_len": SEQ_LEN}
+    if getattr(transformers, name).main_input_name == "pixel_values":
+        del record["seq_len"]
+    elif config["model_type"] == "whisper" and not name.endswith("ForCausalLM"):
+        record["seq_len"] = parsed.max_source_positions
+    one_sided = ("EncoderModel", "TokenClassification", "AudioClassification", "ForCausalLM")
+    if parsed.is_encoder_decoder and not name.endswith(one_sided):
         record["decoder_seq_len"] = DECODER_SEQ_LEN
-    if lora:
-        record["lora"] = lora
-    return {**record, **count(config, real=real, **record)}
+    record |= options
+    counted = count(config, real=real, **record)
+    if config["model_type"].startswith("deberta"):
+        # It projects its relative positions once a pass. What a second batch adds is without them.
+        doubled = count(config, real=real, **{**record, "batch": 2 * record["batch"]})
+        for part in ("forward", "train"):
+            counted[part] = {kind: doubled[part][kind] - flops for kind, flops in counted[part].items()}
+    return {**record, **counted}
 
 
 def difference(config, base):
@@ -101,10 +135,10 @@ def difference(config, base):
     return {**changes, "-": dropped} if dropped else changes
 
 
-def count_family(model_type):
+def count_family(model_type, first_only=False):
     """The lines of a family's file. Each config after the first is stored as its difference from the first."""
     lines = []
-    for config, options in variants(model_type):
+    for config, options in variants(model_type, first_only):
         try:
             record = count_case(config, **options)
             record["saved"] = json.loads(parse(config).to_json_string())

@@ -222,7 +222,7 @@ impl BatchFlags {
     fn batch(&self, cost: &Cost) -> Result<Batch> {
         let seq_len = match (self.seq_len, cost.fixed_length().map(|length| length as u64)) {
             (Some(given), Some(fixed)) if given != fixed => {
-                bail!("--seq-len is {given}, but this model's images have {fixed} tokens; leave it out")
+                bail!("--seq-len is {given}, but this model's inputs have {fixed} tokens; leave it out")
             }
             (given, fixed) => given.or(fixed).context("the cost of a token depends on the length; give --seq-len")?,
         };

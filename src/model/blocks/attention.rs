@@ -39,6 +39,16 @@ pub enum Keys {
     Encoder,
 }
 
+/// What scales the attention's output.
+#[derive(Clone, Copy)]
+pub enum Gate {
+    None,
+    /// The query projection also yields the gate, which doubles its width.
+    InQuery,
+    /// A projection of this name and width.
+    Apart(&'static str, u64),
+}
+
 /// Multi-head, grouped-query and multi-query attention.
 #[derive(Clone, Copy)]
 pub struct Attention {
@@ -46,9 +56,10 @@ pub struct Attention {
     pub heads: u64,
     pub kv_heads: u64,
     pub head_dim: u64,
+    /// Of a head's values, where it is not `head_dim`.
+    pub value_dim: Option<u64>,
     pub keys: Keys,
-    /// The query projection also yields a gate for the output, which doubles its width.
-    pub gated: bool,
+    pub gate: Gate,
     pub qkv_bias: bool,
     pub out_bias: bool,
     pub names: AttentionNames,
@@ -64,14 +75,15 @@ impl Attention {
         };
         let mut block = Block::new(label, side);
         let (width, kv_width) = (self.heads * self.head_dim, self.kv_heads * self.head_dim);
-        let query_width = width * (1 + u64::from(self.gated));
+        let query_width = width * (1 + u64::from(matches!(self.gate, Gate::InQuery)));
+        let value_dim = self.value_dim.unwrap_or(self.head_dim);
         let matrix = |name, outputs| Matrix::new(name, self.hidden, outputs, self.qkv_bias);
         let qkv = match self.names.qkv {
             Qkv::Fused(name) => [block.project(Wire::INPUT, matrix(name, query_width + 2 * kv_width)); 3],
             Qkv::Apart(query, key, value) => [
                 block.project(Wire::INPUT, matrix(query, query_width)),
                 block.project_at(source_rate, source, matrix(key, kv_width)),
-                block.project_at(source_rate, source, matrix(value, kv_width)),
+                block.project_at(source_rate, source, matrix(value, self.kv_heads * value_dim)),
             ],
             Qkv::KeysAsValues(query, key) => {
                 let key = block.project(Wire::INPUT, matrix(key, kv_width));
@@ -79,9 +91,12 @@ impl Attention {
             }
             Qkv::QueryOnly(query) => [block.project(Wire::INPUT, matrix(query, query_width)), Wire::INPUT, Wire::INPUT],
         };
-        block.kv_width = 2 * kv_width;
-        let mixed = attend(&mut block, pairs, qkv, width, width);
-        block.project(mixed, Matrix::new(self.names.out, width, self.hidden, self.out_bias));
+        block.kv_width = kv_width + self.kv_heads * value_dim;
+        let mut mixed = attend(&mut block, pairs, qkv, width, self.heads * value_dim);
+        if let Gate::Apart(name, outputs) = self.gate {
+            mixed = mixed | block.project(Wire::INPUT, Matrix::new(name, self.hidden, outputs, false));
+        }
+        block.project(mixed, Matrix::new(self.names.out, self.heads * value_dim, self.hidden, self.out_bias));
         block
     }
 }
@@ -124,7 +139,13 @@ impl LatentAttention {
 }
 
 /// Queries with keys, then scores with values. The widths are summed over the heads.
-fn attend(block: &mut Block, pairs: Rate, [query, key, value]: [Wire; 3], key_width: u64, value_width: u64) -> Wire {
+pub fn attend(
+    block: &mut Block,
+    pairs: Rate,
+    [query, key, value]: [Wire; 3],
+    key_width: u64,
+    value_width: u64,
+) -> Wire {
     let scores = block.multiply(Category::Attention, pairs, 2 * u128::from(key_width), [query, key]);
     block.multiply(Category::Attention, pairs, 2 * u128::from(value_width), [scores, value])
 }
@@ -136,5 +157,6 @@ fn label(mask: Mask) -> String {
         Mask::Window(window) => format!("attention, window {window}"),
         Mask::Chunks(size) => format!("attention, chunks of {size}"),
         Mask::Band(reach) => format!("attention, band ±{reach}"),
+        Mask::Blocks { size, count } => format!("attention, top {count} blocks of {size}"),
     }
 }

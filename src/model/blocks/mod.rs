@@ -4,6 +4,6 @@ mod attention;
 mod feed_forward;
 mod recurrent;
 
-pub use attention::{Attention, AttentionNames, Keys, LatentAttention, Qkv};
+pub use attention::{Attention, AttentionNames, Gate, Keys, LatentAttention, Qkv, attend};
 pub use feed_forward::{ExpertNames, Experts, Mlp, MlpNames};
-pub use recurrent::{DeltaNet, Hyena, Mamba2};
+pub use recurrent::{DeltaNames, DeltaNet, Hyena, Lightning, Mamba, Mamba2};

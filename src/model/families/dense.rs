@@ -2,13 +2,21 @@
 
 use super::family::QkNorm::{EachHead, Shared};
 use super::family::Switch::{Key, Off, On};
-use super::family::{Family, Switch, families};
-use super::masks;
+use super::family::{Family, Paths, Reading, Switch, families};
+use super::heads::{CAUSAL, NO_HEAD, SCORE, Step, Width, head, to_vocabulary};
+use super::{layers, masks};
 use crate::model::blocks::{AttentionNames, MlpNames};
+use crate::model::error::Result;
+use crate::model::graph::Block;
 
 pub const BIAS: Switch = Key("attention_bias");
 const FUSED: MlpNames = MlpNames::Fused("mlp.gate_up_proj", "mlp.down_proj");
 const UNGATED: MlpNames = MlpNames::Plain("mlp.up_proj", "mlp.down_proj");
+/// An output layer that leaves out the tokens of images and audio.
+const PRUNED: Step = to_vocabulary("lm_head").between(
+    Width::Hidden,
+    Width::Of(|reading| reading.optional_length("output_vocab_size")?.map_or_else(|| reading.length("vocab_size"), Ok)),
+);
 
 families! {
     LLAMA = "llama" like Family::DECODER { qkv_bias: BIAS, out_bias: BIAS, mlp_bias: Key("mlp_bias") }
@@ -35,6 +43,32 @@ families! {
         mask: masks::windows, ignores: &["layer_types"], norm_bias: On, mlp: MlpNames::Plain("mlp.c_fc", "mlp.c_proj"),
         defaults: "num_key_value_heads=2 use_bias=true",
     }
+    EXAONE = "exaone" like LLAMA { spellings: &[("num_hidden_layers", "num_layers")], defaults: "num_key_value_heads=8" }
+    IQUEST = "iquestcoder" like LLAMA { defaults: "num_key_value_heads=8 head_dim=128" }
+    HYPERCLOVAX = "hyperclovax" like LLAMA { layer: hyperclovax, defaults: "use_post_norm=true" }
+    JAIS2 = "jais2" like NEMOTRON { defaults: "attention_bias=true mlp_bias=true" }
+    NANOCHAT = "nanochat" like LLAMA { mlp_bias: Off, norm_scale: Off, mlp: PHI.mlp }
+    APERTUS_1_5 = "apertus1p5_text" like APERTUS { heads: &[head(CAUSAL, &[PRUNED]), NO_HEAD] }
+    CWM = "cwm" like LLAMA {
+        qkv_bias: Off, out_bias: Off, mask: masks::after_a_global_layer,
+        defaults: "num_key_value_heads=8 head_dim=128 sliding_window=8192",
+    }
+    GRANITE_SWA = "granite_swa" like LLAMA {
+        mask: masks::after_a_global_layer, tied: true, defaults: "num_key_value_heads=4 sliding_window=128",
+    }
+
+    /// The first two have no class in transformers, and follow their makers' code.
+    INTERNLM = "internlm" like Family::DECODER { qkv_bias: Key("bias"), out_bias: Key("bias"), defaults: "bias=true" }
+    INTERNLM2 = "internlm2" like INTERNLM {
+        paths: Paths { embedding: "tok_embeddings", ..LLAMA.paths },
+        attention: AttentionNames::fused("attention.wqkv", "attention.wo"),
+        mlp: MlpNames::Gated("feed_forward.w1", "feed_forward.w3", "feed_forward.w2"),
+        heads: &[head(CAUSAL, &[to_vocabulary("output")]), SCORE, NO_HEAD],
+    }
+    INTERNLM3 = "internlm3" like LLAMA {
+        spellings: &[("attention_bias", "qkv_bias"), ("mlp_bias", "bias")],
+        defaults: "num_key_value_heads=2 head_dim=128",
+    }
     STABLELM = "stablelm" like Family::DECODER {
         qkv_bias: Key("use_qkv_bias"), norm_bias: On, qk_norm: EachHead(Key("qk_layernorm")),
         parallel: Key("use_parallel_residual"), ignores: &["head_dim"], defaults: "num_key_value_heads=32",
@@ -54,6 +88,8 @@ families! {
         qkv_bias: On, mask: masks::qwen2,
         defaults: "num_key_value_heads=32 sliding_window=4096 max_window_layers=28",
     }
+    /// Has no class in transformers. Its makers' code derives from Qwen2's, and adds multi-token prediction.
+    MIMO = "mimo" like QWEN2 {}
     QWEN2_VL = "qwen2_vl_text" like QWEN2 {
         ignores: &["head_dim"], defaults: "num_key_value_heads=8 sliding_window=4096 max_window_layers=80",
     }
@@ -109,4 +145,9 @@ families! {
         mask: masks::windows, ignores: &["layer_types"], mlp: FUSED,
         attention: AttentionNames::fused("self_attn.qkv_proj", "self_attn.o_proj"),
     }
+}
+
+fn hyperclovax(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+    let norm = reading.hidden * u64::from(reading.flag("use_post_norm")?);
+    Ok(layers::standard(reading, layer)?.into_iter().map(|block| block.holding(norm)).collect())
 }

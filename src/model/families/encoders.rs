@@ -1,26 +1,24 @@
-//! Bidirectional encoders of text, proteins and images.
+//! Bidirectional encoders of text and proteins.
 
 use super::dense::LLAMA;
 use super::family::QkNorm::EachHead;
-use super::family::Switch::{Key, Off, On};
+use super::family::Switch::{Key, On};
 use super::family::{Family, Paths, Reading, families};
 use super::gpt::{GPT2, MULTI_HEAD};
-use super::heads::Width::{self, Fixed, Hidden, Labels};
-use super::heads::{ANSWER, BARE, Head, MASKED, NO_HEAD, SEQUENCE, SPANS, Step, TAGGER, TOKEN};
+use super::heads::Width::{Fixed, Hidden, Labels};
+use super::heads::{ANSWER, BARE, CAUSAL, Head, MASKED, NO_HEAD, SEQUENCE, SPANS, Step, TAGGER, TOKEN};
 use super::heads::{head, step, to_vocabulary, transform};
 use super::masks;
 use crate::model::blocks::{AttentionNames, MlpNames};
 use crate::model::config::Config;
 use crate::model::error::Result;
-use crate::model::graph::{Block, Category, Matrix, Wire};
-use crate::model::rate::{Rate, Side};
-use serde_json::Value;
+use crate::model::graph::{Block, Matrix};
 
 const POOLER: Head = head(BARE, &[step("pooler.dense", Hidden, Hidden).pooled()]);
 const BERT_POOLER: Step = step("bert.pooler.dense", Hidden, Hidden).pooled();
-const BERT_TRANSFORM: Step = transform("cls.predictions.transform.dense");
-const BERT_DECODER: Step = to_vocabulary("cls.predictions.decoder");
-const CLASSIFY: Step = step("classifier", Hidden, Labels);
+pub const BERT_TRANSFORM: Step = transform("cls.predictions.transform.dense");
+pub const BERT_DECODER: Step = to_vocabulary("cls.predictions.decoder");
+pub const CLASSIFY: Step = step("classifier", Hidden, Labels);
 const TWO_LAYER_CLASSIFIER: Head = head(
     SEQUENCE,
     &[step("classifier.dense", Hidden, Hidden).pooled(), step("classifier.out_proj", Hidden, Labels).pooled()],
@@ -54,8 +52,39 @@ families! {
     }
     XLM_ROBERTA = "xlm-roberta" like ROBERTA {}
     CAMEMBERT = "camembert" like ROBERTA {}
+    DATA2VEC = "data2vec-text" like ROBERTA { paths: Paths { root: "data2vec_text", ..BERT.paths } }
+    XLM_ROBERTA_XL = "xlm-roberta-xl" like ROBERTA { defaults: "max_position_embeddings=514 type_vocab_size=1" }
+    PRE_NORM = "roberta-prelayernorm" like ROBERTA {
+        norms: (2, 2), paths: Paths { root: "roberta_prelayernorm", ..BERT.paths },
+    }
+    MEGATRON_BERT = "megatron-bert" like BERT {}
+    ERNIE = "ernie" like BERT { body: ernie, paths: Paths { root: "ernie", ..BERT.paths } }
+    MPNET = "mpnet" like ROBERTA {
+        defaults: "max_position_embeddings=512", body: mpnet, mask: masks::bidirectional,
+        paths: Paths { root: "mpnet", ..BERT.paths },
+        attention: AttentionNames::apart(
+            "attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.o",
+        ),
+    }
+    ROFORMER = "roformer" like BERT {
+        defaults: "max_position_embeddings=1536 type_vocab_size=2", body: roformer, position_table: None,
+        paths: Paths { root: "roformer", ..BERT.paths },
+        heads: &[head(MASKED, &[BERT_TRANSFORM, BERT_DECODER]), TWO_LAYER_CLASSIFIER, TAGGER, SPANS, NO_HEAD],
+    }
+    REMBERT = "rembert" like BERT {
+        spellings: &[("embedding_size", "output_embedding_size")], body: rembert, tied: false,
+        defaults: "max_position_embeddings=512 type_vocab_size=2 input_embedding_size=256 embedding_size=1664",
+        ignores: &["head_dim", "num_key_value_heads", "tie_word_embeddings"],
+        paths: Paths { root: "rembert", ..BERT.paths },
+        heads: &[
+            head(MASKED, &[transform("cls.predictions.dense"), BERT_DECODER]),
+            head(SEQUENCE, &[step("rembert.pooler.dense", Hidden, Hidden).pooled(), CLASSIFY.pooled()]),
+            TAGGER, SPANS, POOLER,
+        ],
+    }
     ELECTRA = "electra" like BERT {
-        defaults: "max_position_embeddings=512 type_vocab_size=2 embedding_size=128", body: electra,
+        defaults: "max_position_embeddings=512 type_vocab_size=2 embedding_size=128",
+        body: |reading| reading.widened(reading.size("embedding_size")?, "embeddings_project", true),
         paths: Paths { root: "electra", ..BERT.paths },
         heads: &[
             head(&["ForPreTraining"], &[
@@ -93,6 +122,14 @@ families! {
             head(TOKEN, &[MODERN_TRANSFORM, CLASSIFY]), head(ANSWER, &[MODERN_TRANSFORM, CLASSIFY]), NO_HEAD,
         ],
     }
+    MODERNBERT_DECODER = "modernbert-decoder" like MODERNBERT {
+        mask: masks::modernbert_decoder,
+        attention: AttentionNames::apart("attn.q_proj", "attn.k_proj", "attn.v_proj", "attn.Wo"),
+        heads: &[
+            head(CAUSAL, &[transform("lm_head.dense").bias(Key("classifier_bias")), to_vocabulary("decoder")]),
+            head(SEQUENCE, &[MODERN_TRANSFORM, CLASSIFY.bias(Key("classifier_bias"))]), NO_HEAD,
+        ],
+    }
     EUROBERT = "eurobert" like LLAMA {
         mask: masks::bidirectional, head_bias: Key("mlp_bias"),
         heads: &[head(MASKED, &[to_vocabulary("lm_head")]), TAGGER, NO_HEAD],
@@ -112,19 +149,6 @@ families! {
         heads: &[
             head(MASKED, &[transform("lm_head.dense"), to_vocabulary("lm_head.decoder")]),
             TWO_LAYER_CLASSIFIER, head(TOKEN, &[step("score", Hidden, Labels)]), NO_HEAD,
-        ],
-    }
-
-    VIT = "vit" like BERT {
-        defaults: "num_channels=3 qkv_bias=true", ignores: &["num_key_value_heads"], body: vit,
-        mask: masks::bidirectional, qkv_bias: Key("qkv_bias"), head_bias: Off,
-        paths: Paths { root: "vit", ..LLAMA.paths }, mlp: MlpNames::Plain("mlp.fc1", "mlp.fc2"),
-        attention: AttentionNames::apart(
-            "attention.q_proj", "attention.k_proj", "attention.v_proj", "attention.o_proj",
-        ),
-        heads: &[
-            head(&["ForImageClassification"], &[CLASSIFY.pooled()]),
-            head(BARE, &[step("pooler.dense", Hidden, Width::Key("pooler_output_size")).pooled()]),
         ],
     }
 }
@@ -155,54 +179,37 @@ fn ungated(config: &Config) -> Result<()> {
     absolute_or_rotary(config)
 }
 
-fn electra(reading: &Reading) -> Result<Vec<Block>> {
-    let (hidden, narrow) = (reading.hidden, reading.size("embedding_size")?);
-    let mut blocks = vec![reading.embedding(narrow)?];
-    if narrow != hidden {
-        blocks.push(reading.outer("projection", Matrix::new("embeddings_project", narrow, hidden, true)));
-    }
-    Ok([blocks, reading.stack()?].concat())
+fn rembert(reading: &Reading) -> Result<Vec<Block>> {
+    let narrow = reading.size("input_embedding_size")?;
+    let widen = Matrix::new("encoder.embedding_hidden_mapping_in", narrow, reading.hidden, true);
+    Ok([vec![reading.embedding(narrow)?, reading.outer("projection", widen)], reading.stack()?].concat())
+}
+
+/// The token table, with so many further parameters beside it, and the layers.
+fn with_table(reading: &Reading, parameters: u64) -> Result<Vec<Block>> {
+    Ok([vec![reading.embedding(reading.hidden)?.holding(parameters)], reading.stack()?].concat())
+}
+
+fn ernie(reading: &Reading) -> Result<Vec<Block>> {
+    let tasks = if reading.flag("use_task_id")? { reading.size_or("task_type_vocab_size", 3)? } else { 0 };
+    with_table(reading, tasks * reading.hidden)
+}
+
+fn mpnet(reading: &Reading) -> Result<Vec<Block>> {
+    with_table(reading, reading.size_or("relative_attention_num_buckets", 32)? * reading.size("num_attention_heads")?)
+}
+
+/// Its table of rotary angles is stored as a parameter.
+fn roformer(reading: &Reading) -> Result<Vec<Block>> {
+    let mut blocks = reading.widened(reading.size_or("embedding_size", reading.hidden)?, "embeddings_project", true)?;
+    let head_dim = reading.hidden / reading.size("num_attention_heads")?;
+    blocks[0].other_parameters += u128::from(reading.length("max_position_embeddings")? * head_dim);
+    Ok(blocks)
 }
 
 fn esm(reading: &Reading) -> Result<Vec<Block>> {
     let learned = reading.text("position_embedding_type")? == Some("absolute");
     let positions = if learned { reading.length("max_position_embeddings")? } else { 0 };
     let norm = 2 * u64::from(reading.flag("emb_layer_norm_before")?);
-    let embedding = reading.embedding(reading.hidden)?.holding((positions + norm) * reading.hidden);
-    Ok([vec![embedding], reading.stack()?].concat())
-}
-
-fn vit(reading: &Reading) -> Result<Vec<Block>> {
-    let [height, width] = sides(reading, "patch_size")?;
-    let weights = u128::from(reading.size("num_channels")? * reading.hidden) * u128::from(height * width);
-    let tokens = image_tokens(reading)?;
-    let mut patches = Block::new("patch embedding", Side::Input);
-    patches.multiply(
-        Category::Other,
-        Rate::Sequences,
-        2 * weights * u128::from(tokens - 1),
-        [Wire::DATA, Wire::WEIGHT],
-    );
-    // Positions, the class token, the bias, and the last norm.
-    let vectors = (tokens + 4) * reading.hidden;
-    Ok([vec![patches.holding(weights).holding(vectors)], reading.stack()?].concat())
-}
-
-/// The patches of an image, and the class token.
-pub fn image_tokens(config: &Config) -> Result<u64> {
-    let (image, patch) = (sides(config, "image_size")?, sides(config, "patch_size")?);
-    match (image[0] / patch[0]) * (image[1] / patch[1]) {
-        patches @ 1..=0xff_ffff => Ok(patches + 1),
-        _ => Err(config.invalid("patch_size", "such that an image has from one patch to 16 million")),
-    }
-}
-
-/// One number for a square, or height and width.
-fn sides(config: &Config, key: &'static str) -> Result<[u64; 2]> {
-    let Some(sides) = config.get(key).and_then(Value::as_array) else {
-        return Ok([config.within(key, 1, 1 << 16)?; 2]);
-    };
-    let sides = sides.iter().map(|side| side.as_u64().filter(|side| (1..=1 << 16).contains(side)));
-    let sides = sides.collect::<Option<Vec<_>>>().and_then(|sides| sides.try_into().ok());
-    sides.ok_or_else(|| config.invalid(key, "a number of pixels, or two"))
+    with_table(reading, (positions + norm) * reading.hidden)
 }

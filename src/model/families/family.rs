@@ -29,6 +29,17 @@ pub enum QkNorm {
     EachHead(Switch),
 }
 
+/// What a model takes in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Input {
+    Text,
+    /// The patches of an image, and so many tokens beside them.
+    Image(u64),
+    /// Always of one length.
+    Spectrogram,
+    Waveform,
+}
+
 /// Where transformers keeps the modules, so that LoRA's targets can be matched.
 #[derive(Clone, Copy)]
 pub struct Paths {
@@ -50,6 +61,11 @@ pub struct Family {
     /// The same for what is more than a switch.
     pub check: fn(&Config) -> Result<()>,
 
+    pub input: Input,
+    /// The key that has the width of the layers.
+    pub width: &'static str,
+    /// What the family computes beyond the count.
+    pub uncounted: fn(&Config) -> Option<&'static str>,
     /// Everything but the head.
     pub body: fn(&Reading) -> Result<Vec<Block>>,
     pub depth: fn(&Config) -> Result<u64>,
@@ -96,6 +112,9 @@ impl Family {
         ignores: &[],
         refuses: &["per_layer_config"],
         check: |_| Ok(()),
+        input: Input::Text,
+        width: "hidden_size",
+        uncounted: |_| None,
         body: |reading| Ok([vec![reading.embedding(reading.hidden)?], reading.stack()?].concat()),
         depth: |config| config.layers("num_hidden_layers"),
         layer: layers::standard,
@@ -138,6 +157,8 @@ pub struct Reading<'a> {
     /// What precedes the names of the modules outside the head.
     pub root: String,
     pub tied: bool,
+    /// Height and width of the images, where they are not those of the config.
+    pub image_size: Option<[u64; 2]>,
 }
 
 impl<'a> Deref for Reading<'a> {
@@ -148,7 +169,25 @@ impl<'a> Deref for Reading<'a> {
     }
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    /// Of a model without a head, whose modules lie under `root`.
+    pub fn new(family: &'a Family, config: &'a Config<'a>, root: &str) -> Result<Self> {
+        if let Some(key) = family.refuses.iter().find(|key| config.is_on(key)) {
+            return Err(config.unsupported(key));
+        }
+        (family.check)(config)?;
+        Ok(Self {
+            family,
+            config,
+            hidden: config.size(family.width)?,
+            depth: (family.depth)(config)?,
+            head: &heads::NO_HEAD,
+            root: if root.is_empty() { String::new() } else { format!("{root}.") },
+            tied: family.tied,
+            image_size: None,
+        })
+    }
+
     pub fn switch(&self, switch: Switch) -> Result<bool> {
         match switch {
             Switch::Off => Ok(false),
@@ -177,6 +216,13 @@ impl Reading<'_> {
         };
         let rows = positions + self.count("type_vocab_size")?;
         Ok(self.outer("embedding", table).holding(rows * width + self.family.norms.1 * self.norm(width)?))
+    }
+
+    /// A token table of this width, the matrix of this name that widens it where need be, and the layers.
+    pub fn widened(&self, narrow: u64, name: &str, bias: bool) -> Result<Vec<Block>> {
+        let widen = self.outer("projection", Matrix::new(name, narrow, self.hidden, bias));
+        let before = [self.embedding(narrow)?].into_iter().chain((narrow != self.hidden).then_some(widen));
+        Ok(before.chain(self.stack()?).collect())
     }
 
     pub fn stack(&self) -> Result<Vec<Block>> {

@@ -1,8 +1,9 @@
 //! Dense decoders of the GPT-2 kind: layer norms, biases and an ungated MLP four times as wide as the model.
 
+use super::family::QkNorm::Shared;
 use super::family::Switch::{Key, Off, On};
 use super::family::{Family, Paths, Reading, families};
-use super::heads::{self, CAUSAL, NO_HEAD, SCORE, TAGGER, head, to_vocabulary};
+use super::heads::{self, CAUSAL, LANGUAGE, NO_HEAD, SCORE, SEQUENCE, TAGGER, Width, head, step, to_vocabulary};
 use super::{layers, masks};
 use crate::model::blocks::{Attention, AttentionNames, MlpNames};
 use crate::model::config::Config;
@@ -26,6 +27,24 @@ families! {
         qkv_bias: On, out_bias: On, mlp_bias: On, norm_bias: On, tied: true, expansion: Some(4),
         position_table: Some(0), heads: heads::GPT, paths: Paths { root: "transformer", embedding: "wte", layers: "h" },
         attention: AttentionNames::fused("attn.c_attn", "attn.c_proj"), mlp: MlpNames::Plain("mlp.c_fc", "mlp.c_proj"),
+    }
+    SW3 = "gpt-sw3" like GPT2 { bare_class: Some("GPT2Model") }
+    OPENAI = "openai-gpt" like GPT2 {
+        defaults: "max_position_embeddings=512", ignores: &["head_dim", "num_key_value_heads", "is_causal"],
+        norms: (2, 0), paths: Paths { embedding: "tokens_embed", ..GPT2.paths },
+    }
+    CTRL = "ctrl" like GPT2 {
+        spellings: &[
+            ("hidden_size", "n_embd"), ("num_hidden_layers", "n_layer"), ("num_attention_heads", "n_head"),
+            ("intermediate_size", "dff"),
+        ],
+        expansion: None, position_table: None, head_bias: On, paths: Paths { embedding: "w", ..GPT2.paths },
+        attention: AttentionNames::apart(
+            "multi_head_attention.Wq", "multi_head_attention.Wk", "multi_head_attention.Wv",
+            "multi_head_attention.dense",
+        ),
+        mlp: MlpNames::Plain("ffn.0", "ffn.2"),
+        heads: &[LANGUAGE, head(SEQUENCE, &[step("classifier", Width::Hidden, Width::Labels).bias(Off)]), NO_HEAD],
     }
     BIGCODE = "gpt_bigcode" like GPT2 { mixer: multi_query, defaults: "max_position_embeddings=1024 multi_query=true" }
     GPTJ = "gptj" like GPT2 {
@@ -52,6 +71,19 @@ families! {
         tied: false, expansion: None, position_table: None, mlp: FOUR_H,
         paths: Paths { root: "gpt_neox", embedding: "embed_in", layers: "layers" },
         attention: AttentionNames::fused("attention.query_key_value", "attention.dense"),
+    }
+    NEOX_JAPANESE = "gpt_neox_japanese" like NEOX {
+        defaults: "intermediate_multiple_size=4", qkv_bias: Off, out_bias: Off, mlp_bias: Off, tied: true,
+        layer: |reading, layer| {
+            layers::with_mlp(reading, layer, reading.scaled("intermediate_multiple_size", reading.hidden)?, FOUR_H)
+        },
+        paths: Paths { root: "gpt_neox_japanese", ..NEOX.paths },
+        heads: &[head(CAUSAL, &[to_vocabulary("embed_out")]), NO_HEAD],
+    }
+    PERSIMMON = "persimmon" like NEOX {
+        defaults: "qk_layernorm=true", qkv_bias: On, out_bias: On, parallel: Off, qk_norm: Shared(Key("qk_layernorm")),
+        paths: Family::DECODER.paths, heads: heads::DECODER,
+        attention: AttentionNames::fused("self_attn.query_key_value", "self_attn.dense"),
     }
     BLOOM = "bloom" like GPT2 {
         spellings: &[("hidden_size", "n_embed"), ("num_hidden_layers", "n_layer"), ("num_attention_heads", "n_head")],

@@ -7,7 +7,7 @@ use crate::model::graph::{Block, Matrix, Role, Wire};
 use crate::model::rate::{Rate, Side};
 use Width::{Embedding, Fixed, Hidden, Labels, Vocabulary};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Width {
     Hidden,
     /// Of the token table, which a few families keep narrower than the layers.
@@ -16,6 +16,7 @@ pub enum Width {
     Labels,
     Fixed(u64),
     Key(&'static str),
+    Of(fn(&Reading) -> Result<u64>),
 }
 
 /// One matrix of a head.
@@ -29,14 +30,16 @@ pub struct Step {
     /// Applied to one token of each sequence.
     pooled: bool,
     normed: bool,
+    /// The output layer, which may share the token table's weights.
+    is_output: bool,
 }
 
 pub const fn step(name: &'static str, inputs: Width, outputs: Width) -> Step {
-    Step { name, inputs, outputs, bias: Some(Switch::On), pooled: false, normed: false }
+    Step { name, inputs, outputs, bias: Some(Switch::On), pooled: false, normed: false, is_output: false }
 }
 
 pub const fn to_vocabulary(name: &'static str) -> Step {
-    Step { bias: None, ..step(name, Embedding, Vocabulary) }
+    Step { bias: None, is_output: true, ..step(name, Embedding, Vocabulary) }
 }
 
 /// The dense layer and norm in front of a masked-language head.
@@ -47,6 +50,10 @@ pub const fn transform(name: &'static str) -> Step {
 impl Step {
     pub const fn pooled(self) -> Self {
         Self { pooled: true, ..self }
+    }
+
+    pub const fn between(self, inputs: Width, outputs: Width) -> Self {
+        Self { inputs, outputs, ..self }
     }
 
     pub const fn bias(self, bias: Switch) -> Self {
@@ -60,10 +67,11 @@ pub struct Head {
     pub steps: &'static [Step],
     /// An encoder-decoder's class that leaves the decoder out.
     pub encoder_only: bool,
+    pub decoder_only: bool,
 }
 
 pub const fn head(classes: &'static [&'static str], steps: &'static [Step]) -> Head {
-    Head { classes, steps, encoder_only: false }
+    Head { classes, steps, encoder_only: false, decoder_only: false }
 }
 
 pub const CAUSAL: &[&str] = &["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
@@ -87,6 +95,9 @@ const STANDARD: &[&str] = &[
     "ForMaskedImageModeling",
     "ForProteinFolding",
     "DoubleHeadsModel",
+    "ForXVector",
+    "ForAudioFrameClassification",
+    "Backbone",
 ];
 
 pub const NO_HEAD: Head = head(BARE, &[]);
@@ -120,7 +131,7 @@ fn ends_with_any(class: &str, endings: &[&str]) -> bool {
     endings.iter().any(|ending| class.ends_with(ending))
 }
 
-fn letters(name: &str) -> String {
+pub fn letters(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
@@ -132,13 +143,14 @@ pub fn block(reading: &Reading, outer: &Config, side: Side) -> Result<Block> {
         Labels => labels(outer),
         Fixed(width) => Ok(width),
         Width::Key(key) => reading.size_or(key, reading.hidden),
+        Width::Of(width) => width(reading),
     };
     let mut block = Block::new("head", side);
     let mut wire = Wire::INPUT;
     for step in reading.head.steps {
         let bias = reading.switch(step.bias.unwrap_or(reading.family.head_bias))?;
         let mut matrix = Matrix::new(step.name, width(step.inputs)?, width(step.outputs)?, bias);
-        if step.outputs == Vocabulary {
+        if step.is_output {
             (matrix.role, matrix.tied) = (Role::Output, reading.tied);
         }
         let norm = if step.normed { reading.norm(matrix.outputs)? } else { 0 };

@@ -5,27 +5,35 @@ use super::family::QkNorm::Shared;
 use super::family::Switch::{Key, On};
 use super::family::{Family, Paths, Reading, families};
 use super::gpt::{MULTI_HEAD, OUT_PROJ};
-use super::sparse::{GRANITE_SHARED, QWEN2_MOE, plain_mixture};
+use super::sparse::{GRANITE_SHARED, QWEN2_MOE, after_dense_layers, plain_mixture};
 use super::{layers, masks};
-use crate::model::blocks::{Attention, AttentionNames, DeltaNet, ExpertNames, Experts, Hyena, Mamba2, MlpNames};
+use crate::model::blocks::{
+    Attention, AttentionNames, DeltaNames, DeltaNet, ExpertNames, Experts, Gate, Hyena, Mamba2, MlpNames,
+};
 use crate::model::config::{Config, MAX_LAYERS};
 use crate::model::error::Result;
 use crate::model::graph::{Block, Matrix, Wire};
 use crate::model::rate::Side;
 
 const PATTERN: &str = "hybrid_override_pattern";
-const RECURRENT: &[&str] = &["linear_attention", "mamba"];
-const MAMBA_KEYS: &[(&str, &str)] = &[
+pub const RECURRENT: &[&str] = &["linear_attention", "mamba"];
+pub const MAMBA_KEYS: &[(&str, &str)] = &[
     ("num_heads", "mamba_n_heads"),
     ("state_size", "mamba_d_state"),
     ("n_groups", "mamba_n_groups"),
     ("conv_kernel", "mamba_d_conv"),
     ("expand", "mamba_expand"),
+    ("time_step_rank", "mamba_dt_rank"),
     ("use_bias", "mamba_proj_bias"),
     ("use_conv_bias", "mamba_conv_bias"),
     ("num_experts", "num_local_experts"),
     ("layer_types", "layers_block_type"),
 ];
+pub const FEED_FORWARD: ExpertNames = ExpertNames {
+    router: "feed_forward.router",
+    experts: MlpNames::Fused("feed_forward.experts.gate_up_proj", "feed_forward.experts.down_proj"),
+    ..ExpertNames::STACKED
+};
 
 families! {
     MAMBA2 = "mamba2" like Family::DECODER {
@@ -64,13 +72,13 @@ families! {
         },
     }
     QWEN3_NEXT = "qwen3_next" like QWEN2_MOE {
-        mixer: |reading, layer| delta_or_attention(reading, layer, true),
+        mixer: |reading, layer| delta_or_attention(reading, layer, DeltaNames::Fused),
         mask: masks::causal, qkv_bias: BIAS, out_bias: BIAS, qk_norm: Shared(On),
         defaults: "num_key_value_heads=2 head_dim=256 full_attention_interval=4 linear_conv_kernel_dim=4 \
                    linear_num_key_heads=16 linear_key_head_dim=128 linear_num_value_heads=32 linear_value_head_dim=128",
     }
     QWEN3_5 = "qwen3_5_text" like QWEN3 {
-        mixer: |reading, layer| delta_or_attention(reading, layer, false), mask: masks::causal,
+        mixer: |reading, layer| delta_or_attention(reading, layer, DeltaNames::Split), mask: masks::causal,
         defaults: "num_key_value_heads=4 head_dim=256 full_attention_interval=4 linear_conv_kernel_dim=4 \
                    linear_num_key_heads=16 linear_key_head_dim=128 linear_num_value_heads=32 linear_value_head_dim=128",
     }
@@ -81,8 +89,15 @@ families! {
         spellings: &[("intermediate_size", "block_ff_dim"), ("tie_word_embeddings", "tie_embedding")],
         defaults: "num_key_value_heads=8 conv_L_cache=3 block_multiple_of=256 block_ffn_dim_multiplier=1 \
                    block_auto_adjust_ff_dim=true",
-        layer: lfm2, qk_norm: Shared(On), tied: true, attention: OUT_PROJ,
+        layer: |reading, layer| layers::with_mlp(reading, layer, lfm2_width(reading)?, reading.family.mlp),
+        mixer: lfm2_mixer, qk_norm: Shared(On), tied: true, attention: OUT_PROJ,
         mlp: MlpNames::Gated("feed_forward.w1", "feed_forward.w3", "feed_forward.w2"),
+    }
+    LFM2_MOE = "lfm2_moe" like LFM2 {
+        spellings: &[("first_k_dense_replace", "num_dense_layers"), ("tie_word_embeddings", "tie_embedding")],
+        defaults: "num_key_value_heads=8 conv_L_cache=3 first_k_dense_replace=2",
+        layer: layers::standard, sparse: after_dense_layers,
+        experts: ExpertNames { router: "feed_forward.gate", ..FEED_FORWARD },
     }
     /// Has no class in transformers. The pattern is written as in BioNeMo.
     EVO2 = "evo2" like Family::DECODER {
@@ -91,7 +106,7 @@ families! {
     }
 }
 
-fn mamba(reading: &Reading, heads: u64, head_dim: u64, module: &'static str) -> Result<Block> {
+pub fn mamba(reading: &Reading, heads: u64, head_dim: u64, module: &'static str) -> Result<Block> {
     let mixer = Mamba2 {
         hidden: reading.hidden,
         heads,
@@ -175,10 +190,13 @@ fn nemotron_shared(reading: &Reading) -> Result<Option<Block>> {
     layers::shared(reading, reading.size("moe_shared_expert_intermediate_size")?, names)
 }
 
-fn delta_or_attention(reading: &Reading, layer: u64, fused: bool) -> Result<Block> {
+fn delta_or_attention(reading: &Reading, layer: u64, names: DeltaNames) -> Result<Block> {
     let between = || masks::within_period(reading, layer, "full_attention_interval");
     if !masks::is_special(reading, layer, RECURRENT, between)? {
-        return layers::with_qk_norm(reading, Attention { gated: true, ..layers::self_attention(reading, layer)? });
+        return layers::with_qk_norm(
+            reading,
+            Attention { gate: Gate::InQuery, ..layers::self_attention(reading, layer)? },
+        );
     }
     let mixer = DeltaNet {
         hidden: reading.hidden,
@@ -187,16 +205,15 @@ fn delta_or_attention(reading: &Reading, layer: u64, fused: bool) -> Result<Bloc
         value_heads: reading.size("linear_num_value_heads")?,
         value_dim: reading.size("linear_value_head_dim")?,
         kernel: reading.size("linear_conv_kernel_dim")?,
-        fused,
+        names,
     };
     Ok(mixer.block())
 }
 
-fn lfm2(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+fn lfm2_mixer(reading: &Reading, layer: u64) -> Result<Block> {
     let unlisted = || Ok(reading.lists_layer("full_attn_idxs", layer)? == Some(false));
     let convolves = masks::is_special(reading, layer, &["conv"], unlisted)?;
-    let mixer = if convolves { short_convolution(reading)? } else { layers::attention(reading, layer)? };
-    Ok(vec![mixer, layers::mlp(reading, lfm2_width(reading)?, reading.family.mlp)?.block(Side::Input)])
+    if convolves { short_convolution(reading) } else { layers::attention(reading, layer) }
 }
 
 fn short_convolution(reading: &Reading) -> Result<Block> {
@@ -215,10 +232,10 @@ fn lfm2_width(reading: &Reading) -> Result<u64> {
         return Ok(width);
     }
     let width = 2 * width / 3;
-    let Some(factor) = reading.get(FACTOR) else { return Ok(width) };
-    let factor = factor.as_f64().filter(|factor| (0.01..=100.0).contains(factor));
-    let factor = factor.ok_or_else(|| reading.invalid(FACTOR, "a number from 0.01 to 100"))?;
-    Ok(((width as f64 * factor) as u64).next_multiple_of(reading.size("block_multiple_of")?))
+    if reading.get(FACTOR).is_none() {
+        return Ok(width);
+    }
+    Ok(reading.scaled(FACTOR, width)?.next_multiple_of(reading.size("block_multiple_of")?))
 }
 
 fn evo2(reading: &Reading, layer: u64) -> Result<Block> {

@@ -2,7 +2,7 @@
 
 use super::family::{QkNorm, Reading};
 use super::masks;
-use crate::model::blocks::{Attention, Experts, Keys, Mlp, MlpNames};
+use crate::model::blocks::{Attention, Experts, Gate, Keys, Mlp, MlpNames};
 use crate::model::error::Result;
 use crate::model::graph::Block;
 use crate::model::rate::Side;
@@ -17,6 +17,22 @@ pub fn standard(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
         blocks.push(Block { parallel: reading.switch(family.parallel)?, ..dense_mlp(reading)?.block(Side::Input) });
     }
     Ok(blocks)
+}
+
+/// A layer's attention, then its experts or an MLP, where their widths are under keys of the family's own.
+pub fn with_widths(reading: &Reading, layer: u64, dense: &'static str, experts: &'static str) -> Result<Vec<Block>> {
+    let parallel = reading.switch(reading.family.parallel)?;
+    let after = if (reading.family.sparse)(reading, layer)? {
+        mixture(reading, Block { parallel, ..experts_of_width(reading, reading.size(experts)?)?.block() })?
+    } else {
+        vec![Block { parallel, ..mlp(reading, reading.size(dense)?, reading.family.mlp)?.block(Side::Input) }]
+    };
+    Ok([vec![(reading.family.mixer)(reading, layer)?], after].concat())
+}
+
+/// Attention, then an MLP of a width that the family has worked out.
+pub fn with_mlp(reading: &Reading, layer: u64, width: u64, names: MlpNames) -> Result<Vec<Block>> {
+    Ok(vec![(reading.family.mixer)(reading, layer)?, mlp(reading, width, names)?.block(Side::Input)])
 }
 
 pub fn attention(reading: &Reading, layer: u64) -> Result<Block> {
@@ -42,8 +58,9 @@ pub fn attention_over(reading: &Reading, keys: Keys) -> Result<Attention> {
         heads,
         kv_heads: reading.divisor("num_key_value_heads", heads, heads)?,
         head_dim,
+        value_dim: None,
         keys,
-        gated: false,
+        gate: Gate::None,
         qkv_bias: reading.switch(family.qkv_bias)?,
         out_bias: reading.switch(family.out_bias)?,
         names: family.attention,
@@ -77,16 +94,20 @@ pub fn experts(reading: &Reading) -> Result<Experts> {
 
 pub fn experts_of_width(reading: &Reading, width: u64) -> Result<Experts> {
     let experts = reading.size("num_experts")?;
-    Ok(Experts {
+    Ok(routed(reading, width, experts, reading.within("num_experts_per_tok", 1, experts)?))
+}
+
+pub fn routed(reading: &Reading, width: u64, experts: u64, active: u64) -> Experts {
+    Experts {
         hidden: reading.hidden,
         width,
         experts,
-        active: reading.within("num_experts_per_tok", 1, experts)?,
+        active,
         bias: false,
         router_bias: false,
         latent: None,
         names: reading.family.experts,
-    })
+    }
 }
 
 /// Routed experts, and beside them the family's shared ones.

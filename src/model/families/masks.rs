@@ -33,7 +33,7 @@ pub fn within_period(reading: &Reading, layer: u64, key: &'static str) -> Result
     Ok(!(layer + 1).is_multiple_of(reading.size(key)?))
 }
 
-fn sliding(reading: &Reading, layer: u64, rule: impl Fn() -> Result<bool>) -> Result<Mask> {
+pub fn sliding(reading: &Reading, layer: u64, rule: impl Fn() -> Result<bool>) -> Result<Mask> {
     let Some(window) = reading.optional_length("sliding_window")? else { return Ok(Mask::Causal) };
     let slides = is_special(reading, layer, &["sliding_attention", "local"], rule)?;
     Ok(if slides { Mask::Window(window) } else { Mask::Causal })
@@ -50,6 +50,15 @@ pub fn windows(reading: &Reading, layer: u64) -> Result<Mask> {
 
 pub fn periodic_windows(reading: &Reading, layer: u64) -> Result<Mask> {
     sliding(reading, layer, || within_period(reading, layer, "sliding_window_pattern"))
+}
+
+/// The first layer of each period sees everything.
+pub fn after_a_global_layer(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || Ok(!layer.is_multiple_of(4)))
+}
+
+pub fn listed_windows(reading: &Reading, layer: u64) -> Result<Mask> {
+    sliding(reading, layer, || Ok(false))
 }
 
 pub fn late_windows(reading: &Reading, layer: u64) -> Result<Mask> {
@@ -124,6 +133,10 @@ pub fn modernbert(reading: &Reading, layer: u64) -> Result<Mask> {
     Ok(if local { Mask::Band(reach) } else { Mask::Full })
 }
 
+pub fn modernbert_decoder(reading: &Reading, layer: u64) -> Result<Mask> {
+    Ok(if let Mask::Band(reach) = modernbert(reading, layer)? { Mask::Window(reach) } else { Mask::Causal })
+}
+
 /// The family's mask, unless `is_causal` is false, with which transformers lets any decoder look both ways.
 pub fn of_layer(reading: &Reading, layer: u64) -> Result<Mask> {
     let mask = (reading.family.mask)(reading, layer)?;
@@ -133,7 +146,7 @@ pub fn of_layer(reading: &Reading, layer: u64) -> Result<Mask> {
     match mask {
         Mask::Causal => Ok(Mask::Full),
         Mask::Window(window) => Ok(Mask::Band(window)),
-        Mask::Chunks(_) => Err(reading.unsupported("is_causal")),
+        Mask::Chunks(_) | Mask::Blocks { .. } => Err(reading.unsupported("is_causal")),
         Mask::Full | Mask::Band(_) => Ok(mask),
     }
 }

@@ -3,7 +3,7 @@
 use super::family::Switch::On;
 use super::family::{Family, Paths, Reading, families};
 use super::gpt::{BIOGPT, OUT_PROJ};
-use super::heads::{Head, NO_HEAD, TAGGER, head, to_vocabulary};
+use super::heads::{Head, NO_HEAD, TAGGER, Width, head, to_vocabulary};
 use super::layers;
 use crate::model::blocks::{Attention, AttentionNames, Keys, MlpNames};
 use crate::model::error::Result;
@@ -11,6 +11,7 @@ use crate::model::graph::{Block, Matrix};
 use crate::model::rate::{Mask, Side};
 
 const GENERATOR: Head = head(&["ForConditionalGeneration", "WithLMHeadModel"], &[to_vocabulary("lm_head")]);
+const DECODER_ALONE: Head = Head { decoder_only: true, ..head(&["ForCausalLM"], GENERATOR.steps) };
 
 families! {
     T5 = "t5" like Family::DECODER {
@@ -36,8 +37,21 @@ families! {
             ("hidden_size", "d_model"), ("num_hidden_layers", "encoder_layers"),
             ("num_attention_heads", "encoder_attention_heads"), ("intermediate_size", "encoder_ffn_dim"),
         ],
-        body: bart, norm_bias: On, heads: &[GENERATOR, NO_HEAD],
+        body: bart, norm_bias: On, heads: &[GENERATOR, DECODER_ALONE, NO_HEAD],
         paths: Paths { root: "model", embedding: "shared", layers: "encoder.layers" },
+    }
+    PLBART = "plbart" like BART {}
+    MBART = "mbart" like BART { norms: (2, 2) }
+    MVP = "mvp" like BART { refuses: &["per_layer_config", "use_prompt"] }
+    PEGASUS = "pegasus" like BART { position_table: Some(0) }
+    BLENDERBOT = "blenderbot" like PEGASUS { defaults: "max_position_embeddings=128" }
+    BLENDERBOT_SMALL = "blenderbot-small" like PEGASUS { defaults: "max_position_embeddings=512" }
+    MARIAN = "marian" like PEGASUS {
+        defaults: "max_position_embeddings=1024 share_encoder_decoder_embeddings=true", norms: (2, 0), body: marian,
+        heads: &[
+            head(&["MTModel"], &[to_vocabulary("lm_head").between(Width::Hidden, Width::Of(target_vocabulary))]),
+            DECODER_ALONE, NO_HEAD,
+        ],
     }
 }
 
@@ -74,7 +88,8 @@ fn t5_decoder(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
 }
 
 fn t5_mlp(reading: &Reading, side: Side, place: &str) -> Result<Block> {
-    let gated = reading.text("feed_forward_proj")?.is_some_and(|kind| kind.starts_with("gated-"));
+    let by_activation = reading.text("feed_forward_proj")?.is_some_and(|kind| kind.starts_with("gated-"));
+    let gated = reading.flag_or("is_gated_act", by_activation)?;
     let names = if gated { MlpNames::Gated("wi_0", "wi_1", "wo") } else { MlpNames::Plain("wi", "wo") };
     let mut block = layers::mlp(reading, reading.size("intermediate_size")?, names)?.block(side);
     for matrix in block.products.iter_mut().filter_map(|product| product.matrix.as_mut()) {
@@ -84,16 +99,43 @@ fn t5_mlp(reading: &Reading, side: Side, place: &str) -> Result<Block> {
 }
 
 fn bart(reading: &Reading) -> Result<Vec<Block>> {
-    let embedding = reading.embedding(reading.hidden)?;
     // Untied, each side has a token table of its own beside the shared one.
     let untied = if reading.tied { 0 } else { 2 * reading.length("vocab_size")? * reading.hidden };
-    let own_tables = decoder_embedding(reading)?.holding(embedding.other_parameters).holding(untied);
-    let encoder = reading.stack_of("encoder.layers", reading.depth, |reading, _| {
+    bart_with(reading, untied)
+}
+
+fn marian(reading: &Reading) -> Result<Vec<Block>> {
+    if reading.flag("share_encoder_decoder_embeddings")? {
+        return bart(reading);
+    }
+    bart_with(reading, target_vocabulary(reading)? * reading.hidden)
+}
+
+fn target_vocabulary(reading: &Reading) -> Result<u64> {
+    let is_own = !reading.flag("share_encoder_decoder_embeddings")? && reading.is_on("decoder_vocab_size");
+    reading.length(if is_own { "decoder_vocab_size" } else { "vocab_size" })
+}
+
+/// `tables` are the parameters of token tables beyond the first.
+fn bart_with(reading: &Reading, tables: u64) -> Result<Vec<Block>> {
+    let embedding = reading.embedding(reading.hidden)?;
+    if reading.head.decoder_only {
+        return Ok([vec![embedding], decoder_layers(reading)?].concat());
+    }
+    let own_tables = decoder_embedding(reading)?.holding(embedding.other_parameters).holding(tables);
+    Ok([vec![embedding], encoder_layers(reading)?, vec![own_tables], decoder_layers(reading)?].concat())
+}
+
+pub fn encoder_layers(reading: &Reading) -> Result<Vec<Block>> {
+    reading.stack_of("encoder.layers", reading.depth, |reading, _| {
         let attention = layers::attention_over(reading, Keys::Own(Mask::Full))?;
         Ok(vec![attention.block(Side::Input), layers::dense_mlp(reading)?.block(Side::Input)])
-    })?;
+    })
+}
+
+pub fn decoder_layers(reading: &Reading) -> Result<Vec<Block>> {
     let layers = reading.stack_of("decoder.layers", reading.layers("decoder_layers")?, bart_decoder)?;
-    Ok([embedding].into_iter().chain(encoder).chain([own_tables]).chain(decoder(layers)).collect())
+    Ok(if reading.head.decoder_only { layers } else { decoder(layers).collect() })
 }
 
 /// The decoder may have other heads than the encoder, but together they are as wide, which is all that counts.
@@ -105,9 +147,14 @@ fn bart_decoder(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
         "encoder_attn.v_proj",
         "encoder_attn.out_proj",
     );
-    let cross = Attention { keys: Keys::Encoder, names, ..own }.block(Side::Decoder);
+    let cross =
+        Attention { keys: Keys::Encoder, names, ..own }.block(Side::Decoder).holding(reading.norm(reading.hidden)?);
     let mlp = layers::mlp(reading, reading.size("decoder_ffn_dim")?, reading.family.mlp)?;
-    Ok(vec![own.block(Side::Decoder), cross.holding(reading.norm(reading.hidden)?), mlp.block(Side::Decoder)])
+    if reading.head.decoder_only {
+        // Its cross-attention is there, and idle.
+        return Ok(vec![own.block(Side::Input).holding(cross.parameters().total), mlp.block(Side::Input)]);
+    }
+    Ok(vec![own.block(Side::Decoder), cross, mlp.block(Side::Decoder)])
 }
 
 fn decoder_embedding(reading: &Reading) -> Result<Block> {

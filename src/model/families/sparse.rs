@@ -9,10 +9,12 @@ use crate::model::blocks::{ExpertNames, Experts, LatentAttention, MlpNames};
 use crate::model::config::Config;
 use crate::model::error::Result;
 use crate::model::graph::{Block, Matrix, Role, Wire};
-use crate::model::rate::Side;
+use crate::model::rate::{Mask, Side};
 
-const LOCAL_EXPERTS: (&str, &str) = ("num_experts", "num_local_experts");
-const ROUTER: ExpertNames = ExpertNames { router: "mlp.router", ..ExpertNames::STACKED };
+pub const LOCAL_EXPERTS: (&str, &str) = ("num_experts", "num_local_experts");
+pub const ROUTER: ExpertNames = ExpertNames { router: "mlp.router", ..ExpertNames::STACKED };
+pub const SHARED: MlpNames =
+    MlpNames::Gated("mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj", "mlp.shared_experts.down_proj");
 
 families! {
     MIXTRAL = "mixtral" like Family::DECODER {
@@ -84,7 +86,7 @@ families! {
     }
     GLM4_MOE_LITE = "glm4_moe_lite" like DEEPSEEK_V3 {
         spellings: &[("num_experts", "n_routed_experts"), LOCAL_EXPERTS, ("head_dim", "qk_rope_head_dim")],
-        sparse: listed_as_sparse,
+        sparse: |reading, layer| listed_as_sparse(reading, layer, || Ok(layer > 0)),
         defaults: "q_lora_rank=768 kv_lora_rank=512 qk_nope_head_dim=192 qk_rope_head_dim=64 v_head_dim=256 \
                    n_shared_experts=1",
     }
@@ -107,7 +109,7 @@ families! {
 }
 
 /// Every layer has experts, and `intermediate_size` is their width.
-fn all_experts(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
+pub fn all_experts(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
     Ok([vec![layers::attention(reading, layer)?], plain_mixture(reading)?].concat())
 }
 
@@ -131,7 +133,11 @@ fn llama4(reading: &Reading, layer: u64) -> Result<Vec<Block>> {
     Ok(vec![layers::attention(reading, layer)?, mlp.block(Side::Input)])
 }
 
-fn latent_attention(reading: &Reading, layer: u64) -> Result<Block> {
+pub fn latent_attention(reading: &Reading, layer: u64) -> Result<Block> {
+    latent_over(reading, masks::of_layer(reading, layer)?)
+}
+
+pub fn latent_over(reading: &Reading, mask: Mask) -> Result<Block> {
     let heads = reading.size("num_attention_heads")?;
     let attention = LatentAttention {
         hidden: reading.hidden,
@@ -141,7 +147,7 @@ fn latent_attention(reading: &Reading, layer: u64) -> Result<Block> {
         nope_dim: reading.size("qk_nope_head_dim")?,
         rope_dim: reading.size("qk_rope_head_dim")?,
         value_dim: reading.size_or("v_head_dim", reading.hidden / heads)?,
-        mask: masks::of_layer(reading, layer)?,
+        mask,
         bias: reading.switch(reading.family.qkv_bias)?,
     };
     Ok(attention.block())
@@ -152,7 +158,7 @@ fn qwen_sparse(reading: &Reading, layer: u64) -> Result<bool> {
     Ok((layer + 1).is_multiple_of(step) && reading.lists_layer("mlp_only_layers", layer)? != Some(true))
 }
 
-fn after_dense_layers(reading: &Reading, layer: u64) -> Result<bool> {
+pub fn after_dense_layers(reading: &Reading, layer: u64) -> Result<bool> {
     Ok(layer >= reading.count("first_k_dense_replace")?)
 }
 
@@ -161,8 +167,17 @@ fn every_layer(config: &Config) -> Result<()> {
     if config.size_or("moe_layer_freq", 1)? == 1 { Ok(()) } else { Err(config.unsupported("moe_layer_freq")) }
 }
 
-fn listed_as_sparse(reading: &Reading, layer: u64) -> Result<bool> {
-    Ok(reading.of_layer("mlp_layer_types", layer)?.map_or(layer > 0, |kind| kind.as_str() == Some("sparse")))
+/// What `mlp_layer_types` says of the layer, or without that list the family's rule.
+pub fn listed_as_sparse(reading: &Reading, layer: u64, rule: impl Fn() -> Result<bool>) -> Result<bool> {
+    match reading.of_layer("mlp_layer_types", layer)?.map(|kind| kind.as_str()) {
+        None => rule(),
+        Some(Some(kind @ ("sparse" | "dense"))) => Ok(kind == "sparse"),
+        Some(_) => Err(reading.invalid("mlp_layer_types", "a list of `dense` and `sparse`")),
+    }
+}
+
+pub fn listed_or_after_dense(reading: &Reading, layer: u64) -> Result<bool> {
+    listed_as_sparse(reading, layer, || after_dense_layers(reading, layer))
 }
 
 fn ernie_sparse(reading: &Reading, layer: u64) -> Result<bool> {
@@ -196,8 +211,6 @@ fn qwen_shared(reading: &Reading) -> Result<Option<Block>> {
     Ok(shared)
 }
 
-fn deepseek_shared(reading: &Reading) -> Result<Option<Block>> {
-    let names =
-        MlpNames::Gated("mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj", "mlp.shared_experts.down_proj");
-    layers::shared(reading, reading.count("n_shared_experts")? * reading.size("moe_intermediate_size")?, names)
+pub fn deepseek_shared(reading: &Reading) -> Result<Option<Block>> {
+    layers::shared(reading, reading.count("n_shared_experts")? * reading.size("moe_intermediate_size")?, SHARED)
 }
