@@ -29,7 +29,6 @@ mod protocol;
 mod report;
 mod socket;
 mod text;
-#[allow(dead_code)]
 #[deny(clippy::disallowed_methods, clippy::disallowed_types)]
 mod trace;
 mod web;

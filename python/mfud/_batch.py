@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mfud import _cuda
+from mfud._guard import warn_once
 from mfud._totals import COUNTS
 
 _INPUT_KEYS = ("input_ids", "tokens", "input", "inputs", "inputs_embeds", "pixel_values")
@@ -55,7 +56,7 @@ def _amount(name: str, value: Any) -> Any:
 
 def count(batch: Any, layout: Layout) -> dict[str, Any]:
     """The protocol's totals for one micro-batch. What cannot be seen without waiting for a device is left out."""
-    fields = _fields(batch)
+    fields = fields_of(batch)
     if (inputs := _input(fields)) is None:
         raise ValueError(f"a batch is a tensor, or holds one as {', '.join(_INPUT_KEYS)}; for others, pass tokens=")
     shape, dtype = tuple(inputs.shape), str(inputs.dtype)
@@ -63,21 +64,13 @@ def count(batch: Any, layout: Layout) -> dict[str, Any]:
         if len(shape) > 3:
             return _images(shape[0], layout)
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
-    counts = _sequences(fields, shape or (1,), layout.shards)
-    return {**counts, **_decoder(fields)} if layout.encoder_decoder else counts
+    counts = sequence_counts(fields, shape or (1,), layout.shards)
+    counts["samples"] = shape[0] if len(shape) > 1 or "float" in dtype else 1
+    return {**counts, **decoder_counts(fields)} if layout.encoder_decoder else counts
 
 
 def is_countable(batch: Any) -> bool:
-    return _input(_fields(batch)) is not None
-
-
-def of_call(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """The batch in a call of a model whose positional parameters have these `names`."""
-    fields = {**dict(zip(names, args)), **kwargs}
-    if _input(fields) is not None:
-        return fields
-    first = args[0] if args else fields.get(names[0]) if names else None
-    return {**fields, "input": first} if hasattr(first, "shape") else first
+    return _input(fields_of(batch)) is not None
 
 
 def _input(fields: Mapping[str, Any]) -> Any:
@@ -95,7 +88,7 @@ def readable(value: Any) -> bool:
     return getattr(value, "is_cpu", False) is True or (_cuda.holds(value) and not _cuda.capturing())
 
 
-def _fields(batch: Any) -> Mapping[str, Any]:
+def fields_of(batch: Any) -> Mapping[str, Any]:
     while isinstance(batch, (tuple, list)) and batch and not hasattr(batch, "_asdict"):
         batch = batch[0]  # (inputs, targets)
     if isinstance(batch, Mapping):
@@ -107,9 +100,10 @@ def _fields(batch: Any) -> Mapping[str, Any]:
 
 def _images(images: int, layout: Layout) -> dict[str, Any]:
     if layout.image_tokens is None:
-        raise ValueError("give the Tracker seq_len=, the number of tokens in an image")
+        warn_once("images are counted as samples only: give the Tracker seq_len=, the number of tokens in an image")
+        return {"samples": images}
     tokens = images * layout.image_tokens
-    return {"tokens": tokens, "slots": tokens, "length_squares": tokens * layout.image_tokens}
+    return {"tokens": tokens, "slots": tokens, "length_squares": tokens * layout.image_tokens, "samples": images}
 
 
 def _find(fields: Mapping[str, Any], keys: tuple[str, ...], *shapes: tuple[int, ...]) -> Any:
@@ -121,7 +115,7 @@ def _find(fields: Mapping[str, Any], keys: tuple[str, ...], *shapes: tuple[int, 
     return None
 
 
-def _sequences(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -> dict[str, Any]:
+def sequence_counts(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -> dict[str, Any]:
     slots, width = math.prod(shape), shape[-1]
     if slots == 0:
         return {"tokens": 0}
@@ -178,7 +172,7 @@ def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:
     return depths.sum() * (rows // len(depths)) if real is None else (depths * real).sum()
 
 
-def _decoder(fields: Mapping[str, Any]) -> dict[str, Any]:
+def decoder_counts(fields: Mapping[str, Any]) -> dict[str, Any]:
     if (mask := _find(fields, ("decoder_attention_mask",))) is not None:
         return {"decoder_tokens": (mask != 0).sum()}
     if (labels := _find(fields, ("labels",))) is not None:

@@ -43,10 +43,7 @@ def _cost(model: Any, declared: Mapping[str, Any]) -> dict[str, Any]:
         found = {name: found[name] for name in ("parallel", "recompute") if name in found}
     if "parallel" in found:
         given["parallel"] = {**found["parallel"], **given.get("parallel", {})}
-    cost = {**found, **given}
-    if "model" in cost and "lora" not in cost and cost.get("mode") != "forward":
-        _model.warn_if_frozen(model)
-    return cost
+    return {**found, **given}
 
 
 def _part(part: Any) -> dict[str, Any]:

@@ -58,8 +58,11 @@ class Link:
         """The next report opens a new connection with this hello."""
         self._hello = encode({**hello, "capabilities": True})
         # An older connection stays open, since closing it first would show the rank as lost for a moment.
-        _stacks.withdraw(self.connection)
-        self._replaced, self.connection = self.connection, None
+        if self.connection:
+            _stacks.withdraw(self.connection)
+            if self._replaced:
+                self._replaced.close()
+            self._replaced, self.connection = self.connection, None
 
     def report(self, report: dict[str, Any]) -> None:
         line = encode({**report, "dropped_messages": self.dropped_messages} if self.dropped_messages else report)

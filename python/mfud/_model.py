@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mfud import _torch
-from mfud._guard import guarded, warn_once
+from mfud._guard import warn_once
 
 # The children in which wrappers keep a model, and whether the wrapper passes a call on as it is.
 _WRAPPED_AS = {
@@ -21,6 +22,9 @@ _WRAPPED_AS = {
     "base_model": False,  # PEFT
     "model": False,  # most LightningModules
 }
+_WRAPPER_NAMES = re.compile(r"\._(checkpoint_wrapped_module|fsdp_wrapped_module|orig_mod)|\.base_layer|\.weight$")
+_WHOLE = ("Parameter", "DTensor")
+_MOST_MATRICES = 4096
 _MOST_WRAPPERS = 8
 _NEARLY_ALL = 0.9
 _MOST_CONFIG_BYTES = 4 << 20
@@ -87,7 +91,7 @@ def _load(name: str | os.PathLike[str]) -> Any:
 
 def _describe_module(model: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    if (owner := _config_owner(model)) is not None:
+    if (owner := config_owner(model)) is not None:
         fields["model"] = config = as_dict(owner.config)
         # The class decides which head there is, and a config that was never saved does not name it.
         library = (cls.__name__ for cls in type(owner).__mro__ if cls.__module__.startswith("transformers.models."))
@@ -97,21 +101,40 @@ def _describe_module(model: Any) -> dict[str, Any]:
         flags = ("is_activation_checkpointing", "is_gradient_checkpointing")
         if next((getattr(owner, flag) for flag in flags if hasattr(type(owner), flag)), False):
             fields["recompute"] = "full"
-        # PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost.
-        if lora := next(map(as_dict, getattr(owner, "peft_config", {}).values()), None):
+        if lora := _active_adapter(model, owner):
             fields["lora"] = lora
+        if config["model_type"] != "custom" and (shown := shown_by_module(owner, with_size=False)):
+            config["mfud_module"] = shown
     if (tp := tensor_parallel_size(model)) > 1:
         fields["parallel"] = {"tp": tp}
     return fields
 
 
-def _config_owner(model: Any) -> Any:
+def drop_pruned_layers(owner: Any, config: dict[str, Any]) -> None:
+    stacks = [module for name, module in owner.named_modules() if name.endswith("layers") and hasattr(module, "append")]
+    if len(stacks) == 1 and 0 < len(stacks[0]) < config.get("num_hidden_layers", 0):
+        config["num_hidden_layers"] = len(stacks[0])
+
+
+def _active_adapter(model: Any, owner: Any) -> dict[str, Any] | None:
+    """PEFT's whole config, so that the daemon also sees the options and methods for which it has no cost."""
+    configs: Any = next(filter(None, (getattr(each, "peft_config", None) for each in (owner, *layers(model)))), {})
+    tuned = next((module for module in owner.modules() if hasattr(type(module), "adapter_layer_names")), None)
+    if not configs or (tuned is not None and (tuned.disable_adapters or tuned.merged)):
+        return None
+    active = [name for name in (configs if tuned is None else tuned.active_adapters) if name in configs]
+    if len(active) > 1:
+        return {"peft_type": "several adapters at once"}  # which the daemon has no cost for
+    return as_dict(configs[active[0]]) if active else None
+
+
+def config_owner(model: Any) -> Any:
     for layer in layers(model):
-        if _has_config(layer):
+        if has_config(layer):
             return layer
     # Under any other name, a child must be what is trained, and not, say, the frozen text encoder of an image model.
     for child in layer.children():
-        owner = next(filter(_has_config, layers(child)), None)
+        owner = next(filter(has_config, layers(child)), None)
         trained, whole = _size(child, trained=True), _size(layer, trained=True)
         is_nearly_all = trained >= _NEARLY_ALL * whole or (trained and _size(child) >= _NEARLY_ALL * _size(layer))
         if owner is not None and is_nearly_all:
@@ -119,7 +142,7 @@ def _config_owner(model: Any) -> Any:
     return None
 
 
-def _has_config(module: Any) -> bool:
+def has_config(module: Any) -> bool:
     """Wrappers forward attributes, and DeepSpeed's has a `config` of its own that describes no model."""
     config = vars(module).get("config")
     return bool(config.get("model_type") if isinstance(config, Mapping) else getattr(config, "model_type", None))
@@ -129,15 +152,19 @@ def _size(module: Any, trained: bool = False) -> int:
     return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad or not trained)
 
 
-@guarded
-def warn_if_frozen(model: Any) -> None:
-    """For a model that is charged in full: its config does not tell that some weights get no gradient."""
-    owner = _config_owner(model) if is_module(model) else None
-    if owner is not None and _size(owner, trained=True) < _NEARLY_ALL * _size(owner):
-        warn_once(
-            "part of the model is frozen, which its config does not tell, so MFU will read high. "
-            'Give the Tracker mfud.measure(model, batch), or mode="forward" if nothing is trained.'
-        )
+def shown_by_module(owner: Any, with_size: bool) -> dict[str, Any]:
+    """What corrects the count of the config: which matrices are trained, and how many parameters there are."""
+    named = [(name, each) for name, each in owner.named_parameters(remove_duplicate=False) if "lora_" not in name]
+    matrices = {_WRAPPER_NAMES.sub("", name): each.requires_grad for name, each in named if each.ndim > 1}
+    shown: dict[str, Any] = {}
+    if not all(matrices.values()) and len(matrices) <= _MOST_MATRICES:
+        shown["trained"] = matrices
+    # Quantised, flattened and partitioned parameters do not have their true size.
+    sizes = {id(each): each.numel() for _, each in named}
+    is_whole = all(type(each).__name__ in _WHOLE and each.is_floating_point() for _, each in named)
+    if with_size and is_whole and all(sizes.values()) and not any(_torch.is_flattened(each) for _, each in named):
+        shown["parameters"] = sum(sizes.values())
+    return shown
 
 
 def tensor_parallel_size(model: Any, mesh: Any = None, infer: bool = False) -> int:

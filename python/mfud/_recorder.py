@@ -28,7 +28,10 @@ class Recorder:
         """Whether it is open and not in a pause."""
         self.link = Link(socket)
         self.on_close: Callable[[], None] | None = None
-        self._totals = Totals()
+        self.on_pause: Callable[[], None] = lambda: None
+        """Called when a pause has begun or ended."""
+        self.on_poll: Callable[[], None] = lambda: None
+        self.totals = Totals()
         self._pauses = Pauses()
         self._forward_depth = 0
         self._forward_began: Any = None
@@ -40,8 +43,8 @@ class Recorder:
                 warn_once(f"this run is not tracked: {error}")
 
     def _open(self, owner: _rank.Owner, model: Any, device: Any = None, wandb: Any = False, **declared: Any) -> None:
-        self._hello = hello = _hello.compose(model, {**declared, "group": declared.get("group") or _wandb.group(wandb)})
-        self._layout = _hello.layout(hello)
+        self.hello = hello = _hello.compose(model, {**declared, "group": declared.get("group") or _wandb.group(wandb)})
+        self.layout = _hello.layout(hello)
         self._step: int = hello["first_step"]
         self._last_warmup_step: int = self._step + hello["warmup_steps"]
         self._find_device: Any = partial(_device.locate, device, model if _model.is_module(model) else None)
@@ -54,7 +57,7 @@ class Recorder:
         self.is_open = self.is_counting = True
         self._unread_reports, self._next_read_time = 0, 0.0
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
-        self._report()
+        self.report()
 
     def follows_in_a_sweep(self, earlier: Recorder) -> bool:
         """Whether this is the next model of the same run and rank, so that the `earlier` one is done."""
@@ -67,7 +70,7 @@ class Recorder:
     def add(self, name: str, amount: float) -> None:
         """Adds to one of `_totals.TOTALS`, as part of the step under way."""
         if self.is_counting:
-            sums = self._totals.step
+            sums = self.totals.step
             sums[name] = sums.get(name, 0) + amount
 
     def add_time(self, name: str, since: float) -> None:
@@ -79,14 +82,16 @@ class Recorder:
         """Counts a micro-batch, for the model or one of its parts. Numbers that are `given` win over the batch's."""
         if not self.is_counting:
             return
-        if part is not None and part not in self._hello.get("parts", {}):
+        if part is not None and part not in self.hello.get("parts", {}):
             raise ValueError(f"{part!r} is not among the tracker's parts")
-        counts = _batch.checked_counts(batch, given, self._layout)
-        if any(map(_cuda.holds, counts.values())):
-            self._totals.add_later(*_cuda.fetch(counts), part)
-        else:
-            self._totals.add(counts, part)
-        self._totals.catch_up()
+        counts = _batch.checked_counts(batch, given, self.layout)
+        group = None if part is None else ("parts", part)
+        self.totals.when_known(counts, lambda known, step: self.totals.add(known, group, step))
+
+    def amend_hello(self, **fields: Any) -> None:
+        """The next report opens a new connection with these fields changed. The attempt goes on."""
+        self.hello.update(fields)
+        self.link.set_hello({**self.hello, "device": self._device.fields})
 
     def step(self) -> None:
         if not self.is_open:
@@ -94,12 +99,12 @@ class Recorder:
         try:  # not `guarded`, which would be one more call in every step
             self._step += 1
             self._last_boundary = now = monotonic()
-            self._totals.end_step()
+            self.totals.end_step()
             if self._find_device:
                 self._confirm_device(self._find_device(training=True))
             # Inside a pause, the report at its end will tell of this step.
             if (self._step >= self._next_report_step or now >= self._next_report_time) and self.is_counting:
-                self._report()
+                self.report()
             if now >= self._next_read_time or self.link.backlog or self.link.messages or self.link.handlers:
                 self.poll()
         except Exception as error:
@@ -107,9 +112,9 @@ class Recorder:
 
     def _confirm_device(self, device: _device.Device) -> None:
         """Only after a step is it certain where the model runs: it may have been moved, or a GPU be left unused."""
-        if device.fields != self._device.fields:
-            self.link.set_hello({**self._hello, "device": device.fields})
-        self._device, self._find_device = device, None
+        has_moved, self._device, self._find_device = device.fields != self._device.fields, device, None
+        if has_moved:
+            self.amend_hello()
 
     @guarded
     def begin_forward(self) -> None:
@@ -132,16 +137,17 @@ class Recorder:
             self.add("forward", monotonic() - began)
         elif not _cuda.capturing():
             ended = _cuda.mark(clock, timed=True)
-            self._totals.add_later(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
+            self.totals.add_later(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
 
     @guarded
     def begin_pause(self, name: str) -> None:
         """Pauses nest, and an end without a beginning is ignored."""
         if self.is_open and self._pauses.begin(name, now := monotonic()):
             self.is_counting, self._forward_began, self._last_boundary = False, None, now
-            self._report()
+            self.on_pause()
+            self.report()
             self.poll()
-            if self._totals.waiting:
+            if self.totals.waiting:
                 # No call may come to send that report until the pause is over, and silence would look like a stall.
                 self.link.repeat_report(pause=self._pauses.current)
 
@@ -149,11 +155,13 @@ class Recorder:
     def end_pause(self) -> None:
         if self.is_open and self._pauses.end(now := monotonic()):
             self.is_counting, self._last_boundary = True, now
-            self._report()
+            self.on_pause()
+            self.report()
             self.poll()
 
-    def _report(self) -> None:
-        step, every = self._step, self._hello["log_every"]
+    def report(self) -> None:
+        """Sends the totals of the steps that are complete."""
+        step, every = self._step, self.hello["log_every"]
         self._next_report_step: int = step - step % every + every
         if step < self._last_warmup_step:
             self._next_report_step = min(self._next_report_step, self._last_warmup_step)
@@ -162,15 +170,16 @@ class Recorder:
         if self._unread_reports >= _READ_REPORTS:
             self._next_read_time = 0.0
         head = {"type": "step", "step": step, "t": self._last_boundary - self._opened_at, **self._pauses.fields}
-        self._totals.in_order(lambda: self.link.report({**head, **self._totals.fields(self._hello.get("seq_len", 0))}))
+        self.totals.in_order(lambda: self.link.report({**head, **self.totals.fields(self.hello.get("seq_len", 0))}))
 
     @guarded
     def poll(self) -> None:
         """Takes in what the device has finished, sends what is ready to go, and reads the replies that have come."""
         if self.is_open:
             self._unread_reports, self._next_read_time = 0, self._last_boundary + _READ_SECONDS
-            self._totals.catch_up()
+            self.totals.catch_up()
             self.link.poll()
+            self.on_poll()
 
     @guarded
     def close(self, finished: bool, failure: dict[str, Any] | None = None) -> None:
@@ -185,11 +194,11 @@ class Recorder:
                 self.link.repeat_report(failure=failure or _ending.failure_now() or {})
             while self._pauses.current:
                 self.end_pause()
-            self._report()
+            self.report()
             # Training is over, so a moment spent on the device's last counts, or on the daemon, costs it nothing.
             for _ in range(_CLOSING_POLLS):
                 self.poll()
-                if not (self._totals.waiting or (finished and self._waits_for_daemon())):
+                if not (self.totals.waiting or (finished and self._waits_for_daemon())):
                     break
                 sleep(_CLOSING_POLL_SECONDS)
             self.link.say_last_words(bye=finished)
@@ -198,8 +207,8 @@ class Recorder:
 
     def _waits_for_daemon(self) -> bool:
         """Whether a message has yet to be sent, or a handler has yet to hear of the last whole window."""
-        link, last = self.link, self._step - self._step % self._hello["log_every"]
-        wants_window = "window" in link.handlers and self._hello["replies"] and last > self._last_warmup_step
+        link, last = self.link, self._step - self._step % self.hello["log_every"]
+        wants_window = "window" in link.handlers and self.hello["replies"] and last > self._last_warmup_step
         lacks_window = wants_window and link.latest_window().get("step", 0) < last
         return bool(link.connection and (link.messages or lacks_window))
 

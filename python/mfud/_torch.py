@@ -36,6 +36,17 @@ _FOR_TOOLS = {
     "autograd_node": "torch._C:_current_autograd_node",
     "scaled_mm": "torch:_scaled_mm",
 }
+# Without one of these, nothing is recorded.
+_FOR_RECORDING = {
+    "add_observer": "torch._C._profiler:_add_execution_trace_observer",
+    "enable_observer": "torch._C._profiler:_enable_execution_trace_observer",
+    "disable_observer": "torch._C._profiler:_disable_execution_trace_observer",
+    "remove_observer": "torch._C._profiler:_remove_execution_trace_observer",
+    "enter_marker": "torch._C._autograd:_record_function_with_args_enter",
+    "exit_marker": "torch._C._autograd:_record_function_with_args_exit",
+    "is_profiling": "torch._C._autograd:_profiler_enabled",
+    "compiler_callbacks": "torch._dynamo.callback:callback_handler",
+}
 CALL_SLOT = "_compiled_call_impl"
 """The attribute through which `Module.compile` diverts a module's calls."""
 COMPILED_CHILD, FSDP_CHILD = "_orig_mod", "_fsdp_wrapped_module"
@@ -45,7 +56,7 @@ declared_arguments = operator.attrgetter("_schema.arguments")
 
 @functools.cache
 def get(name: str) -> Any:
-    return pkgutil.resolve_name({**_FOR_HOOKS, **_FOR_TOOLS}[name])
+    return pkgutil.resolve_name({**_FOR_HOOKS, **_FOR_TOOLS, **_FOR_RECORDING}[name])
 
 
 @functools.cache
@@ -63,15 +74,24 @@ def can_be_hooked() -> bool:
     return True
 
 
+def missing_for_recording() -> str | None:
+    for name, path in _FOR_RECORDING.items():
+        try:
+            get(name)
+        except (ImportError, AttributeError):
+            return path
+    return None
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. Any state touched then would recompile the graph, or break it."""
     ask = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)  # since PyTorch 2.3
     return ask is not None and ask()
 
 
-def may_be_training() -> bool:
-    """Whether a call made now can be part of training. Activation checkpointing repeats calls during the backward."""
-    return sys.modules["torch"].is_grad_enabled() and get("backward_pass_id")() == -1 and not get("is_jit_tracing")()
+def is_first_pass() -> bool:
+    """Whether a call made now is work of its own. Activation checkpointing repeats calls during the backward pass."""
+    return bool(get("backward_pass_id")() == -1 and not get("is_jit_tracing")())
 
 
 @guarded
@@ -124,4 +144,13 @@ def fsdp_dtype(module: Any) -> Any:
 
 
 def is_shard(parameter: Any) -> bool:
-    return hasattr(parameter, "device_mesh") or hasattr(parameter, "_fsdp_flattened")
+    return hasattr(parameter, "device_mesh") or is_flattened(parameter)
+
+
+def is_flattened(parameter: Any) -> bool:
+    return hasattr(parameter, "_fsdp_flattened")
+
+
+def is_compiled(module: Any) -> bool:
+    """Whether calls of this module go through torch.compile, by a wrapper or in place."""
+    return vars(module).get(CALL_SLOT) is not None or COMPILED_CHILD in vars(module).get("_modules", ())

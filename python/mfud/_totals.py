@@ -13,10 +13,13 @@ from typing import Any, Callable
 
 from mfud import _cuda
 
-COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float}
+COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float, "samples": int}
 """The totals that a script may give to `Tracker.add`, with their types."""
-TOTALS = {**COUNTS, "data_wait": float, "forward": float}
+TOTALS = {**COUNTS, "data_wait": float, "forward": float, "recorded_steps": int}
 """Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""
+
+Group = tuple[str, str]
+"""A field of a report that holds totals by name, `parts` or `calls`, and one such name."""
 
 # Only some batches may show these. For each, a second sum holds the tokens of the batches that did.
 _TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
@@ -25,7 +28,7 @@ _MOST_WAITING = 65_536
 
 
 class Totals:
-    """A sum's key is the total's name or, for one of the model's parts, the pair of the part and that name."""
+    """A sum's key is the total's name or, in a group such as one of the `parts`, the group and that name."""
 
     def __init__(self) -> None:
         self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
@@ -33,18 +36,28 @@ class Totals:
         """The sums of the step under way."""
         self._completed: dict[Any, float] = defaultdict(int, tokens=0)
 
-    def add(self, amounts: Mapping[str, float], part: str | None, step: dict[Any, float] | None = None) -> None:
+    def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, float] | None = None) -> None:
         """Adds to the step under way, or to the sums of an earlier `step` that waits for these amounts."""
         sums = self.step if step is None else step
         shown = {key: amounts.get("tokens", 0) for name, key in _TOKENS_WITH.items() if name in amounts}
         for name, amount in {**amounts, **shown}.items():
-            key = name if part is None else (part, name)
+            key = name if group is None else (group, name)
             sums[key] = sums.get(key, 0) + amount
 
-    def add_later(self, event: Any, read: Callable[[], Mapping[str, float]], part: str | None = None) -> None:
+    def when_known(self, amounts: Mapping[str, Any], use: Callable[[Any, dict[Any, float]], None]) -> None:
+        """Calls `use` with the amounts as numbers and the sums of the step now under way, once a GPU has them."""
+        step = self.step
+        if any(map(_cuda.holds, amounts.values())):
+            event, read = _cuda.fetch(amounts)
+            self.in_order(lambda: use(read(), step), event)
+        else:
+            use({name: each.item() if hasattr(each, "item") else each for name, each in amounts.items()}, step)
+        self.catch_up()
+
+    def add_later(self, event: Any, read: Callable[[], Mapping[str, float]]) -> None:
         """Adds the amounts that `read` gives to the step now under way, once the device has passed `event`."""
         step = self.step
-        self.in_order(lambda: self.add(read(), part, step), event)
+        self.in_order(lambda: self.add(read(), None, step), event)
 
     def end_step(self) -> None:
         step, self.step = self.step, {}
@@ -74,12 +87,17 @@ class Totals:
 
     def fields(self, seq_len: int) -> dict[str, Any]:
         """A report's totals, over the completed steps."""
-        parts: dict[str, dict[str, float]] = {}
+        fields = _reported(self._completed, seq_len)
         for key, total in self._completed.items():
             if type(key) is tuple:
-                parts.setdefault(key[0], {})[key[1]] = total
-        fields = _reported(self._completed, seq_len)
-        return {**fields, "parts": {part: _reported(sums, 0) for part, sums in parts.items()}} if parts else fields
+                (field, member), name = key
+                fields.setdefault(field, {}).setdefault(member, {})[name] = total
+        for part, sums in fields.get("parts", {}).items():
+            fields["parts"][part] = _reported(sums, 0)
+        for sums in fields.get("calls", {}).values():
+            for helper in _TOKENS_WITH.values():
+                sums.pop(helper, None)
+        return fields
 
 
 def _reported(sums: Mapping[str, float], seq_len: int) -> dict[str, Any]:

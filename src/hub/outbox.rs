@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 
 use crate::ledger::Window;
-use crate::protocol::{ACCEPTED_TYPES, Rejection};
+use crate::protocol::{ACCEPTED_TYPES, Counted, Rejection};
 
 const REPLIES: usize = 64;
 
@@ -17,6 +17,7 @@ pub type Line = Arc<[u8]>;
 enum Reply<'a> {
     Window(&'a Window),
     Error(&'a Rejection),
+    Counted(&'a Counted),
     Capabilities { accepts: &'a [&'a str] },
     Done,
 }
@@ -48,6 +49,10 @@ impl Outbox {
 
     pub(super) fn send_done(&self) {
         _ = self.lines.try_send(line(&Reply::Done));
+    }
+
+    pub fn send_counted(&self, counted: &Counted) {
+        _ = self.lines.try_send(line(&Reply::Counted(counted)));
     }
 
     /// Tells the rank why its connection ends, and ends it.

@@ -34,10 +34,11 @@ impl Configs {
     /// Takes the models out of `hello`. All that are held may come to `limit` bytes.
     pub fn take_from(&mut self, hello: &mut Hello, limit: usize) -> Option<Arc<Stored>> {
         let (model, lora, parts) = (hello.model.take(), hello.lora.take(), mem::take(&mut hello.parts));
-        if model.is_none() && lora.is_none() && parts.is_empty() {
+        let calls = hello.calls.take();
+        if model.is_none() && lora.is_none() && parts.is_empty() && calls.is_none() {
             return None;
         }
-        let mut config = Config { id: 0, model, lora, parts };
+        let mut config = Config { id: 0, model, lora, parts, calls };
         let hash = self.hasher.hash_one(line_of(&config));
         if let Some(known) = self.by_hash.get(&hash).and_then(Weak::upgrade) {
             return Some(known);
@@ -64,7 +65,8 @@ fn line_of(config: &Config) -> Vec<u8> {
 /// `None` if it would have more than `room` bytes.
 fn redacted_line(mut config: Config, room: usize) -> Option<Vec<u8>> {
     let of_parts = config.parts.values_mut().flat_map(|part| [&mut part.model, &mut part.lora]);
-    for text in [&mut config.model, &mut config.lora].into_iter().chain(of_parts).flatten() {
+    let of_calls = config.calls.iter_mut().flatten().flat_map(|(_, kind)| [&mut kind.model, &mut kind.lora]);
+    for text in [&mut config.model, &mut config.lora].into_iter().chain(of_parts).chain(of_calls).flatten() {
         *text = Text::from(without_secrets(text.to_value()));
     }
     Some(line_of(&config)).filter(|line| line.len() <= room)

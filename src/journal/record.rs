@@ -15,7 +15,7 @@ use super::configs::without_secrets;
 use crate::json::Text;
 use crate::ledger::{self, ConnectionId, DeviceSample, Stack};
 use crate::peak::CustomDevice;
-use crate::protocol::{Hello, Report, Workload};
+use crate::protocol::{CallKind, Hello, Report, Workload};
 
 pub const VERSION: u64 = 1;
 
@@ -100,6 +100,7 @@ pub struct Config {
     pub lora: Option<Text>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Workload>,
+    pub calls: Option<BTreeMap<String, CallKind>>,
 }
 
 /// All that a reader needs of the segments before this one.

@@ -96,6 +96,7 @@ impl Recorder {
                 self.ranks.remove(&connection);
             }
             Input::Disconnect { .. } if self.is_hanging_up => {}
+            Input::Message { message: Message::Recording(_), .. } => {}
             Input::Disconnect { connection } => {
                 self.append(&Record::Disconnect { time, connection });
                 self.ranks.remove(&connection);

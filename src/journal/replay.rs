@@ -250,8 +250,8 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
     fn hello(&mut self, time: f64, rank: &ConnectedRank) -> Result<(), String> {
         let mut hello = Box::new(rank.hello.clone());
         match rank.config.map(|id| self.configs.get(&id).cloned()) {
-            Some(Some(Config { model, lora, parts, .. })) => {
-                (hello.model, hello.lora, hello.parts) = (model, lora, parts)
+            Some(Some(Config { model, lora, parts, calls, .. })) => {
+                (hello.model, hello.lora, hello.parts, hello.calls) = (model, lora, parts, calls)
             }
             Some(None) => (hello.model, hello.flops_per_token) = (Some(MISSING_MODEL.into()), None),
             None => {}

@@ -54,6 +54,7 @@ pub struct DaemonProcess {
     folder: TempDir,
     socket: PathBuf,
     drain: Duration,
+    declared: Vec<(&'static str, String)>,
 }
 
 impl DaemonProcess {
@@ -68,6 +69,9 @@ impl DaemonProcess {
         if journal.journal.is_none() {
             (journal.journal, journal.launches) = (Some(journal_folder()), Some(LAUNCHES.into()));
         }
+
+        let logs = &config.options.logs;
+        let declared = if logs.follow.is_none() { super::declared::environment(&logs.job) } else { Vec::new() };
 
         let (link, far_end) = UnixStream::pair()?;
         // SAFETY: there is no other thread, so the child may do anything.
@@ -87,18 +91,19 @@ impl DaemonProcess {
             _ = waitpid(pid, None);
             bail!("the daemon did not start");
         }
-        Ok(DaemonProcess { pid, link, folder, socket, drain: config.options.drain })
+        Ok(DaemonProcess { pid, link, folder, socket, drain: config.options.drain, declared })
     }
 
     /// The variables that put the client into a command's Python processes, and point it at this daemon.
-    pub fn environment(&self) -> [(&'static str, OsString); 2] {
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
         let mut python_path = OsString::from(client_folder(&self.folder));
         // An empty entry would stand for the working directory.
         if let Some(rest) = env::var_os("PYTHONPATH").filter(|rest| !rest.is_empty()) {
             python_path.push(":");
             python_path.push(rest);
         }
-        [("PYTHONPATH", python_path), ("MFUD_SOCKET", self.socket.clone().into())]
+        let declared = self.declared.iter().map(|(name, value)| (*name, value.into()));
+        declared.chain([("PYTHONPATH", python_path), ("MFUD_SOCKET", self.socket.clone().into())]).collect()
     }
 
     /// Lets the daemon flush its sinks and print the summary, unless it hangs or the user will not wait.

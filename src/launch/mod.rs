@@ -1,6 +1,7 @@
 //! `mfud run`: a command under supervision, with a daemon beside it.
 
 pub mod daemon_process;
+mod declared;
 pub mod signal_probe;
 pub mod supervisor;
 

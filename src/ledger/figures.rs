@@ -16,6 +16,7 @@ pub struct Figures {
     pub hfu: Option<f64>,
     pub flops_per_second_per_device: Option<f64>,
     pub tokens_per_second_per_device: Option<f64>,
+    pub samples_per_second_per_device: Option<f64>,
     /// Training seconds per step.
     pub step_seconds: Option<f64>,
     pub goodput: Option<f64>,
@@ -87,6 +88,7 @@ impl Figures {
             hfu: flops.recomputed.and_then(|again| ratio(flops.model + flops.padding + again, capacity.train)),
             flops_per_second_per_device: tally.flop_rate.value(),
             tokens_per_second_per_device: tally.throughput.value(),
+            samples_per_second_per_device: tally.sample_rate.value(),
             step_seconds: tally.step_seconds.value(),
             goodput: if shows_pauses { ratio(tally.seconds.train, tally.seconds.sum()) } else { None },
             goodput_unavailable: tally.hidden_pauses.map(NoGoodput),

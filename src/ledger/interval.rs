@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use strum::IntoEnumIterator;
 
-use crate::protocol::{Counts, Fault, Measure, Measured, Rejection, Report};
+use super::tally::either;
+use crate::protocol::{CallCounts, Counts, Fault, Measure, Measured, Rejection, Report};
 
 /// How far an interval's pauses may exceed its time: senders round both.
 const ROUNDING_SECONDS: f64 = 1e-3;
@@ -19,6 +20,8 @@ pub struct Interval {
     pub batch: Fed,
     /// The parts that have totals of their own. The others were fed `batch`.
     pub parts: BTreeMap<String, Fed>,
+    /// The kinds of call that were made.
+    pub calls: BTreeMap<String, CallCounts>,
     pub flops: Option<f64>,
     pub measured: Measured,
 }
@@ -60,6 +63,14 @@ impl Interval {
                 parts.insert(name.clone(), batch);
             }
         }
+        let mut calls = BTreeMap::new();
+        for (kind, after) in &report.calls {
+            let before = totals.calls.get(kind).copied().unwrap_or_default();
+            for ((field, before), (_, after)) in before.named().into_iter().zip(after.named()) {
+                growth(format_args!("calls.{kind}.{field}"), Some(before), Some(after))?;
+            }
+            calls.extend((after.calls > before.calls).then(|| (kind.clone(), after.plus(&before, -1.0))));
+        }
         let mut measured = Measured::default();
         for measure in Measure::iter() {
             measured[measure] = growth(measure, totals.measured[measure], report.measured[measure])?;
@@ -70,6 +81,7 @@ impl Interval {
             pauses,
             batch: Fed::between("", &totals.counts(), &report.counts())?,
             parts,
+            calls,
             flops: flops.filter(|&flops| flops > 0.0 || totals.has_flops()),
             measured,
         })
@@ -82,6 +94,11 @@ impl Interval {
         for (name, batch) in &earlier.parts {
             self.parts.entry(name.clone()).or_default().absorb(batch);
         }
+        for (kind, earlier) in &earlier.calls {
+            let counts = self.calls.entry(kind.clone()).or_default();
+            *counts = counts.plus(earlier, 1.0);
+        }
+        self.measured[Measure::Samples] = either(self.measured[Measure::Samples], earlier.measured[Measure::Samples]);
         self.flops = self.flops.map(|flops| flops + earlier.flops.unwrap_or(0.0));
     }
 }

@@ -3,6 +3,7 @@
 //! The ledger is pure: inputs go in with the time of their arrival, and events and views come out. The same inputs
 //! give the same windows, live or replayed. Its time is in seconds on a clock that never jumps.
 
+mod calls;
 mod devices;
 mod failure;
 mod figures;
@@ -16,6 +17,7 @@ mod pricer;
 mod pricing;
 mod progress;
 mod rank;
+pub mod recording;
 mod regression;
 mod run;
 mod stack;
@@ -27,6 +29,7 @@ mod tally;
 mod tests;
 mod unavailable;
 mod view;
+mod waiting;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -174,6 +177,8 @@ impl Ledger {
             Input::Message { connection, message: Message::Bye } => {
                 self.leave(now, *connection, RankState::Finished).ok_or_else(|| needs_hello("bye"))?;
             }
+            // The socket answers it, and what it shows comes back in a hello.
+            Input::Message { message: Message::Recording(_), .. } => {}
             Input::Disconnect { connection } => _ = self.leave(now, *connection, RankState::Lost),
             Input::Stack { connection, stack } => {
                 let rank = self

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::pricing::{Caveats, Pricing};
-use super::unavailable::{Reason, Unavailable};
+use super::unavailable::{Assumption, Reason, Unavailable};
 use crate::json::Text;
 use crate::model::{Cost, Model, ModelError, Recompute};
 use crate::protocol::{Hello, Workload};
@@ -18,6 +18,7 @@ pub struct Counted {
     pub cost: Cost,
     pub model_type: String,
     pub caveats: Caveats,
+    pub assumed: Option<Assumption>,
 }
 
 pub type Count = Arc<Result<Counted, Unavailable>>;
@@ -74,7 +75,9 @@ impl Pricer {
 fn count(model: &Model, workload: &Workload, recompute: Recompute) -> Result<Counted, ModelError> {
     model.check_priced_by_tokens()?;
     let lora = model.lora(workload.lora.as_ref().map(Text::to_value).as_ref())?;
+    let (lora, is_complete) = model.corrected(lora)?;
     Ok(Counted {
+        assumed: (!is_complete).then_some(Assumption::AllTrained),
         cost: model.cost(workload.mode, lora.as_ref(), recompute),
         model_type: model.model_type().into(),
         caveats: Caveats { uncounted: model.uncounted().into(), config_defaults: model.assumed().into() },

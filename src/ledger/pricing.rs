@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::calls::{CallPrices, FlopsCheck};
 use super::interval::{Fed, Interval};
 use super::pricer::{Count, Counted, Pricer};
 use super::unavailable::{Assumption, Assumptions, Reason, Unavailable};
@@ -13,11 +14,16 @@ const OPEN_LORA_BYTES: usize = 16 << 10;
 /// Of all the models of a hello: a few for each, and one for each distinct attention mask. A family's has under ten.
 const MAX_TERMS: usize = 256;
 
+const NO_CALLS: &str = "steps are reported, but no call of a model, as when a compiled function or a CUDA graph makes it. \
+    Declare what a rank does in a step, as in MFUD_DECLARE='{\"tokens_per_step\": 32768, \"flops_per_token\": 4.8e10}'";
+
 /// The costs of all the models on a rank's devices.
 #[derive(Clone, Debug)]
 pub struct Pricing {
     main: Price,
     parts: BTreeMap<String, Price>,
+    /// For a rank that counts its calls. `main` then prices only the steps in which it saw none.
+    pub calls: Option<CallPrices>,
     /// Kept where the hello names no model, since the daemon's may come or change later.
     open_workload: Option<Workload>,
     pub share: f64,
@@ -45,6 +51,17 @@ pub struct Caveats {
     pub uncounted: Vec<String>,
     /// What the config left open, and its family's defaults settled.
     pub config_defaults: Vec<String>,
+}
+
+impl Caveats {
+    pub fn add(&mut self, other: &Caveats) {
+        for (all, more) in
+            [(&mut self.uncounted, &other.uncounted), (&mut self.config_defaults, &other.config_defaults)]
+        {
+            let new: Vec<_> = more.iter().filter(|text| !all.contains(text)).cloned().collect();
+            all.extend(new);
+        }
+    }
 }
 
 /// The FLOPs of an interval. What a declared cost does not tell is `None`.
@@ -104,8 +121,11 @@ impl Pricing {
             main.rate = Rate::unknown(Reason::NoModel, "a `lora` of more than 16 KiB needs `model` in the same hello");
         }
         let (parts, share, recompute) = (parts.collect(), hello.share(), hello.recompute);
-        let mut pricing = Pricing { main, parts, open_workload, share, recompute };
-        if pricing.counts().map(|counted| counted.cost.terms()).sum::<usize>() > MAX_TERMS {
+        let mut pricing =
+            Pricing { main, parts, calls: CallPrices::new(hello, pricer), open_workload, share, recompute };
+        let terms: usize = pricing.counts().map(|counted| counted.cost.terms()).sum();
+        if terms.max(pricing.calls.as_ref().map_or(0, CallPrices::terms)) > MAX_TERMS {
+            pricing.calls = None;
             let detail = "the models have too many distinct attention masks; declare `flops_per_token`";
             let all = pricing.parts.values_mut().chain([&mut pricing.main]);
             all.for_each(|price| price.rate = Rate::unknown(Reason::UnknownModel, detail));
@@ -123,9 +143,32 @@ impl Pricing {
         self.parts.contains_key(name)
     }
 
-    /// `config`, `preset`, `daemon`, `declared` or `measured`; empty where there is no cost.
+    /// `config`, `preset`, `daemon`, `recorded`, `declared` or `measured`; empty where there is no cost.
     pub fn source(&self) -> &'static str {
-        if self.main.failure().is_none() { self.main.source } else { "" }
+        match &self.calls {
+            Some(calls) if calls.uses_a_recording() => "recorded",
+            Some(calls) if self.main.failure().is_some() && calls.check().is_some() => "config",
+            _ if self.main.failure().is_some() => "",
+            _ => self.main.source,
+        }
+    }
+
+    /// `None` where no config is counted.
+    pub fn check(&self) -> Option<FlopsCheck> {
+        match &self.calls {
+            Some(calls) if calls.uses_a_recording() || calls.check().is_some() => calls.check(),
+            _ => self.main.counted().map(|_| FlopsCheck::Unchecked),
+        }
+    }
+
+    /// Why steps without tokens or calls have no MFU.
+    pub fn without_work(&self) -> Unavailable {
+        Reason::NoTokens.because(if self.calls.is_some() { NO_CALLS } else { "steps are reported, but no tokens" })
+    }
+
+    /// Whether the interval can be priced now as well as later.
+    pub fn knows(&self, interval: &Interval) -> bool {
+        self.calls.as_ref().is_none_or(|prices| prices.knows(&interval.calls))
     }
 
     pub fn model_type(&self) -> &str {
@@ -133,17 +176,16 @@ impl Pricing {
     }
 
     pub fn caveats(&self) -> Caveats {
-        let mut all = Caveats::default();
-        for Counted { caveats, .. } in self.counts() {
-            all.uncounted.extend_from_slice(&caveats.uncounted);
-            all.config_defaults.extend_from_slice(&caveats.config_defaults);
-        }
-        all
+        self.calls.as_ref().and_then(CallPrices::caveats).unwrap_or_else(|| {
+            let mut all = Caveats::default();
+            self.counts().for_each(|counted| all.add(&counted.caveats));
+            all
+        })
     }
 
     /// Why no interval can be priced from its tokens, if that is so.
     pub fn failure(&self) -> Option<&Unavailable> {
-        self.prices().find_map(Price::failure)
+        self.prices().find_map(Price::failure).filter(|_| self.calls.is_none())
     }
 
     /// The interval's sum of squared document lengths, measured or by default.
@@ -158,6 +200,12 @@ impl Pricing {
         }
         if let Some(flops) = interval.flops {
             return Ok(Flops::declared(flops, &interval.batch, self.recompute));
+        }
+        if let Some(prices) = self.calls.as_ref().filter(|_| !interval.calls.is_empty()) {
+            return prices.flops(&interval.calls, assumed);
+        }
+        if self.calls.is_some() && interval.batch.tokens == 0.0 {
+            return Err(self.without_work());
         }
         let parts = self.parts.iter().map(|(name, price)| (price, interval.parts.get(name).unwrap_or(&interval.batch)));
         let mut sum = Flops::default();
@@ -206,6 +254,7 @@ impl Price {
     }
 
     fn flops(&self, batch: &Fed, recompute: Recompute, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
+        assumed.extend(self.counted().and_then(|counted| counted.assumed));
         let cost = match &self.rate {
             Rate::PerToken(flops) => return Ok(Flops::declared(flops * batch.tokens, batch, recompute)),
             Rate::Counted(count) => &count.as_ref().as_ref().map_err(Clone::clone)?.cost,

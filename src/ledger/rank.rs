@@ -13,8 +13,9 @@ use super::progress::Progress;
 use super::regression::OpenSpan;
 use super::stack::Stack;
 use super::stall_timer::StallTimer;
-use super::tally::{Fraction, Phases, Tally};
-use super::unavailable::{Assumptions, Reason, Unavailable};
+use super::tally::{Fraction, Phases, Tally, either, ratio};
+use super::unavailable::{Assumption, Assumptions, Unavailable};
+use super::waiting::{Queue, RECORDING, Waiting};
 use super::window::RankWindow;
 use super::{ConnectionId, Node};
 use crate::peak::Precision;
@@ -59,6 +60,7 @@ pub struct Counters {
     pub tally: Tally,
     /// This rank's share, warm-up included.
     pub tokens: f64,
+    pub samples: Option<f64>,
     pub steps: u64,
     pub redone_steps: u64,
     highest_step: u64,
@@ -73,6 +75,7 @@ pub struct Attempt {
     totals: Option<Report>,
     /// Intervals without steps, which wait for the next interval that has one.
     carried: Option<Interval>,
+    waiting: Queue,
     open_window: Tally,
     pub open_span: OpenSpan,
     pub pause: Option<String>,
@@ -112,6 +115,7 @@ impl Rank {
 
     /// Takes over the account of the rank that this one replaces.
     pub fn succeed(&mut self, now: f64, mut earlier: Rank) {
+        while !earlier.is_resumed_by(&self.hello) && earlier.book_next(true).is_some() {}
         self.counters = mem::take(&mut earlier.counters);
         if earlier.is_resumed_by(&self.hello) {
             self.attempt = earlier.attempt;
@@ -168,6 +172,11 @@ impl Rank {
         self.attempt.totals.as_ref().map(|totals| totals.step)
     }
 
+    /// The step up to which its reports are booked. Later ones wait for a recording.
+    pub fn booked_step(&self) -> Option<u64> {
+        self.attempt.waiting.0.front().map(|waiting| waiting.from).or(self.step())
+    }
+
     pub fn state(&self, now: f64, stall_after: f64) -> RankState {
         match self.link {
             Link::Gone(state) => state,
@@ -186,7 +195,8 @@ impl Rank {
             .or(self.attempt.unpriced.as_ref())
             .filter(|_| !totals.is_some_and(Report::has_flops));
         let idle = self.step() > Some(self.hello.first_step) && !self.has_work();
-        let no_tokens = idle.then(|| Reason::NoTokens.because("steps are reported, but no tokens"));
+        let no_tokens = idle.then(|| self.pricing.without_work());
+        let cost = cost.filter(|why| no_tokens.as_ref() != Some(why));
         [cost.cloned(), no_tokens, self.placement.peak.clone().err()].into_iter().flatten().collect()
     }
 
@@ -201,8 +211,8 @@ impl Rank {
         Some(peak.flops * f64::from(self.hello.device.count))
     }
 
-    /// Books a report, or changes nothing. Returns the boundary of the window that is to be closed, if there is one.
-    pub fn report(&mut self, now: f64, report: &Report) -> Result<Option<u64>, Rejection> {
+    /// Takes a report, or changes nothing. [`Rank::book_next`] books what it tells.
+    pub fn report(&mut self, now: f64, report: &Report) -> Result<(), Rejection> {
         self.check(report)?;
         let interval = self.attempt.totals.as_ref().map(|totals| Interval::between(totals, report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
@@ -215,15 +225,22 @@ impl Rank {
         let hidden_pauses = report.hidden_pauses;
         let covered = interval.as_ref().map_or(0.0, |interval| interval.train + interval.pauses.values().sum::<f64>());
         match interval {
-            Some(interval) => self.book(now, from, interval, hidden_pauses),
+            Some(interval) => {
+                if interval.steps > 0 && from < self.warm_from() {
+                    self.attempt.stall_timer.note_warmup(now);
+                } else if interval.steps > 0 && interval.pauses.is_empty() {
+                    self.attempt.stall_timer.note_training(now);
+                }
+                self.attempt.waiting.0.push_back(Waiting { from, interval, hidden_pauses });
+            }
             None => {
                 self.counters.tally.add(&Tally { hidden_pauses, ..Tally::default() });
                 self.book_restart(now - self.attempt.stall_timer.heard);
                 self.attempt.restarting = None;
                 self.counters.discarded_seconds += self.counters.progress.resume_at(report.step);
+                self.counters.highest_step = self.counters.highest_step.max(report.step);
             }
         }
-        self.counters.highest_step = self.counters.highest_step.max(report.step);
         self.attempt.pause.clone_from(&report.pause);
         // The report of a failure ends at the last step, and the time since then is still unaccounted for.
         self.attempt.has_failed |= report.failure.is_some();
@@ -233,7 +250,7 @@ impl Rank {
         self.attempt.stack = None;
         self.attempt.meter.set_training(now, self.is_training());
         self.attempt.open_span.meter.set_training(now, self.is_training());
-        Ok(Some(report.step - report.step % self.hello.log_every).filter(|&boundary| boundary > from))
+        Ok(())
     }
 
     /// The unfinished window that `bye` closes.
@@ -257,22 +274,61 @@ impl Rank {
         if let Some(name) = report.parts.keys().find(|name| !self.pricing.has_part(name)) {
             return Err(Fault::OutOfRange.because(format!("`parts` holds `{name}`, which the hello did not name")));
         }
+        let called = self.attempt.totals.iter().flat_map(|totals| totals.calls.keys());
+        if report.calls.len() + called.filter(|kind| !report.calls.contains_key(*kind)).count() > limits::KINDS_OF_CALL
+        {
+            return Err(Fault::Limit.because(format!("`calls` may have at most {} entries", limits::KINDS_OF_CALL)));
+        }
         let known = &self.counters.tally.seconds.pauses;
         let beginning = report.pause.iter().filter(|name| !report.paused.contains_key(*name));
         let new = report.paused.keys().chain(beginning).filter(|name| !known.contains_key(*name));
-        if known.len() + new.count() > limits::PAUSE_NAMES {
+        if known.keys().filter(|name| *name != RECORDING).count() + new.count() > limits::PAUSE_NAMES {
             let message = format!("`paused` and `pause` may use at most {} pause names", limits::PAUSE_NAMES);
             return Err(Fault::Limit.because(message));
         }
         Ok(())
     }
 
-    fn book(&mut self, now: f64, from: u64, mut interval: Interval, hidden_pauses: Option<HiddenPauses>) {
+    /// Books the oldest interval unless it is to wait for a recording, and returns its first and last step.
+    pub fn book_next(&mut self, is_leaving: bool) -> Option<(u64, u64)> {
+        let Waiting { from, interval, .. } = self.attempt.waiting.0.front()?;
+        let was_slowed = interval.was_recorded() && *from >= self.warm_from();
+        let usual = was_slowed.then(|| self.usual_seconds(interval)).flatten();
+        let is_ready = self.pricing.knows(interval) && (usual.is_some() || !was_slowed);
+        if !is_ready && !is_leaving && !self.attempt.waiting.has_waited_enough() {
+            return None;
+        }
+        let Waiting { from, mut interval, hidden_pauses } = self.attempt.waiting.0.pop_front()?;
+        usual.inspect(|&usual| interval.excuse_recording(usual));
+        let to = from + interval.steps;
+        self.book(from, interval, hidden_pauses);
+        Some((from, to))
+    }
+
+    /// How long the work of a recorded interval takes otherwise, going by earlier steps or else by the next ones.
+    fn usual_seconds(&self, recorded: &Interval) -> Option<f64> {
+        let flops = |interval| self.pricing.flops(interval, &mut Assumptions::new()).ok().map(|flops| flops.model);
+        let Tally { flop_rate, step_seconds, .. } = &self.counters.tally;
+        let (rate, step_seconds) = if step_seconds.bottom > 0.0 {
+            (flop_rate.value().map(|rate| rate * f64::from(self.hello.device.count)), step_seconds.value())
+        } else {
+            let mut later = self.attempt.waiting.0.iter().map(|waiting| &waiting.interval);
+            let next = later.find(|it| it.steps > 0 && !it.was_recorded() && self.pricing.knows(it))?;
+            (flops(next).and_then(|flops| ratio(flops, next.train)), ratio(next.train, next.steps as f64))
+        };
+        let by_work = flops(recorded).zip(rate).and_then(|(flops, rate)| ratio(flops, rate)).filter(|&it| it > 0.0);
+        by_work.or(Some(step_seconds? * recorded.steps as f64))
+    }
+
+    fn book(&mut self, from: u64, mut interval: Interval, hidden_pauses: Option<HiddenPauses>) {
         let warming_up = from < self.warm_from();
         self.counters.tokens += interval.batch.tokens * self.pricing.share;
+        let samples = interval.measured[Measure::Samples].map(|samples| samples * self.pricing.share);
+        self.counters.samples = either(self.counters.samples, samples);
         self.counters.steps = self.counters.steps.saturating_add(interval.steps);
         let redone = interval.steps.min(self.counters.highest_step.saturating_sub(from));
         self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
+        self.counters.highest_step = self.counters.highest_step.max(from + interval.steps);
 
         let pauses = mem::take(&mut interval.pauses);
         let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
@@ -292,12 +348,8 @@ impl Rank {
             self.attempt.carried = (!warming_up).then_some(interval);
         } else if warming_up {
             self.price(&interval);
-            self.attempt.stall_timer.note_warmup(now);
         } else {
             self.count_steps(&interval, &mut tally);
-            if undisturbed {
-                self.attempt.stall_timer.note_training(now);
-            }
         }
         if let Some(peak) = self.counted_peak() {
             // The capacity of training time was booked with its steps, so that both FLOP counters move together.
@@ -314,7 +366,13 @@ impl Rank {
     }
 
     fn price(&mut self, interval: &Interval) -> Option<Flops> {
-        self.attempt.assumed = Assumptions::default();
+        // What a recording has once shown to be uncertain stays so.
+        self.attempt.assumed.retain(|it| matches!(it, Assumption::ScaledRecording | Assumption::TypicalRecording));
+        let peak_is_declared =
+            self.placement.peak.as_ref().is_ok_and(|peak| matches!(peak.source, "declared" | "daemon"));
+        if self.hello.precision_assumed && self.placement.peak.is_ok() && !peak_is_declared {
+            self.attempt.assumed.insert(Assumption::Bf16);
+        }
         let priced = self.pricing.flops(interval, &mut self.attempt.assumed);
         self.attempt.unpriced = priced.as_ref().err().cloned();
         priced.ok()
@@ -331,6 +389,9 @@ impl Rank {
             if let Some(squares) = self.pricing.length_squares(batch) {
                 tally.length = Fraction { top: squares * share, bottom: tokens };
             }
+        }
+        if let Some(samples) = interval.measured[Measure::Samples] {
+            tally.sample_rate = Fraction { top: samples * share, bottom: device_seconds };
         }
         let Some(flops) = self.price(interval).filter(|_| self.has_work()) else { return };
         tally.flop_rate = Fraction { top: flops.model, bottom: device_seconds };
@@ -356,7 +417,7 @@ impl Rank {
             rank: self.hello.rank,
             stage: self.hello.parallel.stage,
             boundary,
-            step: self.step().unwrap_or(boundary),
+            step: self.booked_step().unwrap_or(boundary),
             time: now,
             hardware: HardwareTally::of(&readings, &tally, self.hello.device.count, on_matrix_units),
             readings,
@@ -365,7 +426,9 @@ impl Rank {
     }
 
     fn has_work(&self) -> bool {
-        self.attempt.totals.as_ref().is_some_and(|totals| totals.has_tokens() || totals.has_flops())
+        self.attempt.totals.as_ref().is_some_and(|totals| {
+            totals.has_tokens() || totals.has_flops() || (self.pricing.calls.is_some() && !totals.calls.is_empty())
+        })
     }
 
     pub fn warm_from(&self) -> u64 {

@@ -80,7 +80,7 @@ impl Run {
             dismissed.extend(earlier.connection().map(|older| (older, Fault::TakenOver.because(notice))));
             rank.succeed(now, *earlier);
         }
-        self.windows.expect(hello.rank, rank.step().unwrap_or(0));
+        self.windows.expect(hello.rank, rank.booked_step().unwrap_or(0));
         self.started.insert(hello.rank);
         self.ranks.insert(hello.rank, Box::new(rank));
         self.ended = None;
@@ -92,26 +92,39 @@ impl Run {
         let is_first = self.ranks.get(&number).is_some_and(|rank| rank.step().is_none())
             && self.ranks.values().all(|rank| rank.counters.progress.first_step().is_none());
         let Some(rank) = self.ranks.get_mut(&number) else { return Ok(()) };
-        let from = rank.step().unwrap_or(0);
-        let boundary = rank.report(now, report)?;
-        self.detector.note(now, rank);
+        let is_baseline = rank.step().is_none();
+        rank.report(now, report)?;
+        if is_baseline {
+            self.detector.note(now, rank);
+            self.windows.pass(number, 0, report.step);
+        }
         if is_first {
             let under_way = report.step > rank.warm_from() || report.step > 0 && !self.remembered.is_empty();
             self.since_step = under_way.then_some(report.step);
         }
-        self.windows.pass(number, from, report.step);
-        if let Some(boundary) = boundary {
-            let window = rank.close_window(now, boundary);
-            self.gather(window);
-        }
+        self.book(now, number, false);
         if let Some(said) = &report.failure {
             self.note_failure(now, number, (**said).clone());
         }
         Ok(())
     }
 
+    /// Books what a rank has reported, and closes its window at each multiple of `log_every` on the way.
+    fn book(&mut self, now: f64, number: u32, is_leaving: bool) {
+        while let Some(rank) = self.ranks.get_mut(&number)
+            && let Some((from, to)) = rank.book_next(is_leaving)
+        {
+            self.detector.note(now, rank);
+            self.windows.pass(number, from, to);
+            let boundary = to - to % rank.hello.log_every;
+            let window = (boundary > from).then(|| rank.close_window(now, boundary)).flatten();
+            self.gather(window);
+        }
+    }
+
     /// A rank goes, as `Finished` or `Lost`.
     pub fn leave(&mut self, now: f64, number: u32, state: RankState, stall_after: f64) {
+        self.book(now, number, true);
         let Some(rank) = self.ranks.get_mut(&number) else { return };
         rank.leave(now, state, stall_after);
         let window = (state == RankState::Finished).then(|| rank.last_window(now)).flatten();
@@ -239,8 +252,10 @@ impl Run {
         let Some(window) = window else { return };
         self.started.insert(window.rank);
         self.windows.add(window, |boundary| {
-            let behind =
-                self.ranks.iter().filter(|(_, rank)| rank.connection().is_some() && rank.step() < Some(boundary));
+            let behind = self
+                .ranks
+                .iter()
+                .filter(|(_, rank)| rank.connection().is_some() && rank.booked_step() < Some(boundary));
             behind.map(|(number, _)| *number).collect()
         });
     }

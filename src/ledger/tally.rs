@@ -86,6 +86,8 @@ pub struct Tally {
     pub step_seconds: Fraction,
     /// Real tokens over device-seconds, of ranks that report tokens.
     pub throughput: Fraction,
+    /// Samples over device-seconds, of ranks that report samples.
+    pub sample_rate: Fraction,
     /// Model FLOPs over device-seconds, of ranks that have a cost.
     pub flop_rate: Fraction,
     /// Real tokens over slots.
@@ -128,6 +130,7 @@ impl Tally {
         self.hidden_pauses = self.hidden_pauses.max(other.hidden_pauses);
         self.step_seconds.add(other.step_seconds);
         self.throughput.add(other.throughput);
+        self.sample_rate.add(other.sample_rate);
         self.flop_rate.add(other.flop_rate);
         self.fill.add(other.fill);
         self.length.add(other.length);

@@ -73,6 +73,14 @@ pub enum Assumption {
     FixedLength,
     /// `slots` was taken to be `tokens`.
     NoPadding,
+    /// The peak is that of bf16, since no precision was named.
+    Bf16,
+    /// Part of a recording was scaled to other shapes by a guess.
+    ScaledRecording,
+    /// Two recordings of one kind of call differed, and their mean stands for all its calls.
+    TypicalRecording,
+    /// Some weights are frozen, and the config's count could not be corrected for it.
+    AllTrained,
 }
 
 impl Assumption {
@@ -81,6 +89,10 @@ impl Assumption {
         match self {
             Self::FixedLength => "every document is as long as the sequence",
             Self::NoPadding => "batches hold no padding",
+            Self::Bf16 => "the precision is bf16",
+            Self::ScaledRecording => "work grows in proportion to the input",
+            Self::TypicalRecording => "the recorded steps are typical",
+            Self::AllTrained => "frozen weights cost as much as trained ones",
         }
     }
 
@@ -89,6 +101,14 @@ impl Assumption {
         match self {
             Self::FixedLength => "Every document fills its sequence; if they are shorter or packed, MFU is too high.",
             Self::NoPadding => "Batches hold no padding; if they do, MFU is too high.",
+            Self::Bf16 => "The precision is bf16; if it is another, name it, since the peak depends on it.",
+            Self::ScaledRecording => {
+                "Batches differ from the recorded ones, and work grows in proportion to the input."
+            }
+            Self::TypicalRecording => {
+                "The model's work varies between calls, and the mean of two recordings is typical."
+            }
+            Self::AllTrained => "Frozen weights cost as much as trained ones; they cost less, so MFU is too high.",
         }
     }
 }

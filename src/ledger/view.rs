@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Node;
+use super::calls::{CallPrices, FlopsCheck};
 use super::devices::DeviceId;
 use super::failure::FirstFailure;
 use super::figures::Figures;
@@ -38,6 +39,10 @@ pub struct RunView {
     pub assumptions: Assumptions,
     /// The last window. It is withdrawn while a rank is stalled.
     pub window: Option<Arc<Window>>,
+    /// Of the whole run so far.
+    pub samples: Option<f64>,
+    /// That of `window`.
+    pub samples_per_second_per_device: Option<f64>,
     pub total: Total,
     /// Where `total` begins, if the run was under way when this daemon first heard of it.
     pub since_step: Option<u64>,
@@ -67,6 +72,10 @@ pub struct RunInfo {
     /// What the config left open, and its family's defaults settled.
     pub config_defaults: Vec<String>,
     pub flops_source: &'static str,
+    /// How the count of the config compares with a recording.
+    pub flops_check: Option<FlopsCheck>,
+    /// Why there is no recording, for each model that has none.
+    pub unrecorded: Vec<String>,
     pub precision: String,
     pub device_name: Option<String>,
     pub peak_flops_per_device: Option<f64>,
@@ -117,6 +126,7 @@ pub struct RankView {
     pub model_flops: f64,
     pub peak_flops: f64,
     pub tokens: f64,
+    pub samples: Option<f64>,
     pub steps: u64,
     pub redone_steps: u64,
     pub discarded_seconds: f64,
@@ -186,6 +196,8 @@ impl RunView {
             mfu_unavailable,
             mfu_baseline: run.detector.baseline(node.settings.expect_mfu),
             assumptions: run.current_ranks().flat_map(|rank| &rank.attempt.assumed).copied().collect(),
+            samples: ranks.iter().filter_map(|rank| rank.samples).reduce(|a, b| a + b),
+            samples_per_second_per_device: window.as_ref().and_then(|it| it.figures.samples_per_second_per_device),
             window,
             since_step: run.since_step,
             held_device_seconds: run.held.device_seconds(run.ended.unwrap_or(now)),
@@ -213,9 +225,24 @@ impl RunView {
 }
 
 impl RunInfo {
+    /// What a reader should know of the check of the FLOPs, unless all is as the config says.
+    pub fn check_in_words(&self) -> Option<String> {
+        match self.flops_check? {
+            FlopsCheck::Differs => {
+                Some("The model does other work than its config says, so a recording of it is counted.".into())
+            }
+            _ if self.unrecorded.is_empty() => None,
+            _ => {
+                Some(format!("The config's count is not checked against a recording ({}).", self.unrecorded.join("; ")))
+            }
+        }
+    }
+
     pub(super) fn of(rank: &Rank, world_size: u32) -> RunInfo {
         let (hello, peak) = (&rank.hello, rank.placement.peak.as_ref().ok());
-        let Caveats { uncounted, config_defaults } = rank.pricing.caveats();
+        // What a config leaves out is of no account while a recording may yet take its place.
+        let is_early = rank.pricing.calls.is_some() && rank.booked_step() <= Some(hello.first_step);
+        let Caveats { uncounted, config_defaults } = if is_early { Caveats::default() } else { rank.pricing.caveats() };
         RunInfo {
             world_size,
             simulated: hello.simulated,
@@ -224,6 +251,8 @@ impl RunInfo {
             uncounted,
             config_defaults,
             flops_source: rank.flops_source(),
+            flops_check: rank.pricing.check().filter(|_| rank.flops_source() != "reported"),
+            unrecorded: rank.pricing.calls.as_ref().map(CallPrices::unrecorded).unwrap_or_default(),
             precision: hello.precision.clone(),
             device_name: rank.placement.name.clone(),
             peak_flops_per_device: peak.map(|peak| peak.flops),
@@ -263,6 +292,7 @@ impl RankView {
             model_flops: counters.tally.with_peak.flops.model,
             peak_flops: counters.tally.with_peak.capacity.train,
             tokens: counters.tokens,
+            samples: counters.samples,
             steps: counters.steps,
             redone_steps: counters.redone_steps,
             discarded_seconds: counters.discarded_seconds,

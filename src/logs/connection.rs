@@ -39,6 +39,7 @@ impl Connection {
                 self.gap = before.map_or(self.gap, |before| report.t - before.t);
             }
             Message::Bye => self.report = None,
+            Message::Recording(_) => {}
         }
         if self.id.is_none() {
             self.connect();

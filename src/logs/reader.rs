@@ -61,7 +61,7 @@ impl Reader {
         mem::take(&mut self.timeline.reporter.messages).into_iter().map(|(time, message)| match &message {
             Message::Hello(hello) => hello.check().map(|()| (time, message)),
             Message::Step(report) => report.check().map(|()| (time, message)),
-            Message::Bye => Ok((time, message)),
+            _ => Ok((time, message)),
         })
     }
 

@@ -36,6 +36,15 @@ pub struct Flops {
     pub recomputed: f64,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ByCategory {
+    pub linear: f64,
+    /// Over the whole square.
+    pub attention: f64,
+    pub attention_masked: f64,
+    pub other: f64,
+}
+
 /// FLOPs of one product, each time it runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
@@ -99,13 +108,14 @@ pub struct Cost {
 #[derive(Clone, Debug)]
 struct Coefficient {
     rate: Rate,
+    category: Category,
     model: f64,
     recomputed: f64,
 }
 
 impl Cost {
     pub(super) fn new(layout: &super::Layout, mode: Mode, lora: Option<&Lora>, recompute: Recompute) -> Self {
-        let mut sums = BTreeMap::<Rate, (u128, u128)>::new();
+        let mut sums = BTreeMap::<(Rate, Category), (u128, u128)>::new();
         for (block, terms) in terms(&layout.blocks, lora) {
             for term in terms {
                 let again = match recompute {
@@ -113,7 +123,7 @@ impl Cost {
                     Recompute::Attention => term.category == Category::Attention,
                     Recompute::Full => block.layer.is_some(),
                 };
-                let (model, recomputed) = sums.entry(term.rate).or_default();
+                let (model, recomputed) = sums.entry((term.rate, term.category)).or_default();
                 *model += term.forward;
                 if mode == Mode::Train {
                     *model += term.backward;
@@ -121,8 +131,12 @@ impl Cost {
                 }
             }
         }
-        let coefficient =
-            |(rate, (model, recomputed))| Coefficient { rate, model: model as f64, recomputed: recomputed as f64 };
+        let coefficient = |((rate, category), (model, recomputed))| Coefficient {
+            rate,
+            category,
+            model: model as f64,
+            recomputed: recomputed as f64,
+        };
         Self { coefficients: sums.into_iter().map(coefficient).collect(), fixed_length: layout.fixed_length }
     }
 
@@ -137,6 +151,21 @@ impl Cost {
             flops.full_attention += coefficient.model * coefficient.rate.unmasked().times(load);
         }
         flops
+    }
+
+    pub fn by_category(&self, load: &Load) -> ByCategory {
+        let mut sums = ByCategory::default();
+        for Coefficient { rate, category, model, .. } in &self.coefficients {
+            match category {
+                Category::Linear => sums.linear += model * rate.times(load),
+                Category::Other => sums.other += model * rate.times(load),
+                Category::Attention => {
+                    sums.attention += model * rate.unmasked().times(load);
+                    sums.attention_masked += model * rate.times(load);
+                }
+            }
+        }
+        sums
     }
 
     /// How many coefficients it has: a few, and one for each distinct attention mask.

@@ -88,6 +88,25 @@ impl Lora {
         Ok(Self(tunings))
     }
 
+    /// Freezes and trains the matrices without an adapter as `is_trained` says. Also returns whether it knew them all.
+    pub(super) fn with_trained(
+        lora: Option<Lora>,
+        blocks: &[Block],
+        is_trained: impl Fn(&str) -> Option<bool>,
+    ) -> (Lora, bool) {
+        let (mut tunings, mut is_complete) = (lora.map(|lora| lora.0).unwrap_or_default(), true);
+        for name in blocks.iter().flat_map(|block| block.matrices().map(|matrix| dotted_name(block, matrix))) {
+            let shown = is_trained(&name);
+            let tuning = tunings.entry(name).or_insert(Tuning::Trained);
+            match (*tuning, shown) {
+                (Tuning::Adapted { .. }, _) | (Tuning::Frozen, None) => {}
+                (_, Some(is_trained)) => *tuning = if is_trained { Tuning::Trained } else { Tuning::Frozen },
+                (Tuning::Trained, None) => is_complete = false,
+            }
+        }
+        (Lora(tunings), is_complete)
+    }
+
     pub fn tuning(&self, block: &Block, matrix: &Matrix) -> Tuning {
         self.0.get(&dotted_name(block, matrix)).copied().unwrap_or(Tuning::Frozen)
     }
@@ -221,7 +240,7 @@ fn dotted_name(block: &Block, matrix: &Matrix) -> String {
 }
 
 /// `a.b.c`, `b.c` and `c`.
-fn endings(name: &str) -> impl Iterator<Item = &str> {
+pub(super) fn endings(name: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(name), |rest| rest.split_once('.').map(|(_, rest)| rest))
 }
 

@@ -12,6 +12,7 @@ mod error;
 mod families;
 mod graph;
 mod lora;
+mod module;
 mod overrides;
 pub mod presets;
 mod rate;
@@ -45,6 +46,7 @@ pub struct Model {
     model_type: String,
     layout: Layout,
     adapter: Option<Text>,
+    module: module::Module,
 }
 
 /// What a config comes to.
@@ -100,7 +102,8 @@ impl Model {
             )));
         }
         let adapter = values.get(ADAPTER_KEY).filter(|adapter| !adapter.is_null()).map(Text::from);
-        Ok(Self { model_type: model_type.to_owned(), layout, adapter })
+        let module = values.get(module::MODULE_KEY).and_then(|shown| serde::Deserialize::deserialize(shown).ok());
+        Ok(Self { model_type: model_type.to_owned(), layout, adapter, module: module.unwrap_or_default() })
     }
 
     pub fn model_type(&self) -> &str {

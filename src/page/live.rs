@@ -131,6 +131,7 @@ fn doubts(view: &RunView) -> Vec<Notice> {
         (!sharing.is_empty()).then(|| {
             warning("Shared device", format!("{} must share a device's peak with others", ranks_named(&sharing)))
         }),
+        view.info.check_in_words().map(|text| Notice::new(Tone::Note, "FLOPs", text)),
         (!uncounted.is_empty()).then(|| warning("Not counted", uncounted.join("; "))),
         (!defaults.is_empty()).then(|| Notice::new(Tone::Note, "Not in the config", sentence(&defaults.join("; ")))),
         notices::assumed(&view.assumptions),

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::calls::check_count;
 use super::limits::{self, check_label, check_range};
-use super::{Fault, Rejection, VERSION};
+use super::{CallKind, Fault, Rejection, VERSION};
 use crate::json::Text;
 use crate::model::{Mode, Recompute};
 
@@ -39,11 +40,16 @@ pub struct Hello {
     pub mode: Mode,
     #[serde(default = "default_precision")]
     pub precision: String,
+    /// The sender named no precision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub precision_assumed: bool,
     pub lora: Option<Text>,
     #[serde(default)]
     pub recompute: Recompute,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Workload>,
+    /// Given by a rank that counts the calls of its models, which are then priced in place of its tokens.
+    pub calls: Option<BTreeMap<String, CallKind>>,
     #[serde(default)]
     pub parallel: Parallel,
     #[serde(default)]
@@ -153,9 +159,9 @@ impl Hello {
         Workload { model: self.model.clone(), lora: self.lora.clone(), flops_per_token, seq_len, decoder_seq_len, mode }
     }
 
-    /// A copy without `model`, `lora` and `parts`, which can be megabytes.
+    /// A copy without `model`, `lora`, `parts` and `calls`, which can be megabytes.
     pub fn without_models(&self) -> Hello {
-        Hello { model: None, lora: None, parts: BTreeMap::new(), ..self.clone() }
+        Hello { model: None, lora: None, parts: BTreeMap::new(), calls: None, ..self.clone() }
     }
 
     /// The part of the reported tokens, and of their FLOPs, that is this rank's own work.
@@ -200,6 +206,8 @@ impl Hello {
         check_range("log_every", self.log_every, 1..=limits::STEP)?;
         check_range("device.peak_tflops", *peak_tflops, limits::PEAK_TFLOPS)?;
         self.workload().check("")?;
+        check_count("calls", self.calls.iter().flatten().count(), limits::KINDS_OF_CALL)?;
+        self.calls.iter().flatten().try_for_each(|(kind, described)| described.check(kind))?;
         if self.parts.len() > limits::PARTS {
             return Err(Fault::Limit.because(format!("`parts` may name at most {} models", limits::PARTS)));
         }
@@ -211,7 +219,7 @@ impl Hello {
 }
 
 impl Workload {
-    fn check(&self, prefix: &str) -> Result<(), Rejection> {
+    pub(super) fn check(&self, prefix: &str) -> Result<(), Rejection> {
         check_range(format_args!("{prefix}flops_per_token"), self.flops_per_token, 1e-9..=limits::TOTAL)?;
         check_range(format_args!("{prefix}seq_len"), self.seq_len, 1.0..=MAX_LENGTH)?;
         check_range(format_args!("{prefix}decoder_seq_len"), self.decoder_seq_len, 1.0..=MAX_LENGTH)?;

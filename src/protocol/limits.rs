@@ -18,6 +18,10 @@ pub const RANKS_OF_LIVE_RUNS: usize = 2048;
 pub const RANKS_WITH_STACKS: usize = 256;
 pub const PAUSE_NAMES: usize = 16;
 pub const PARTS: usize = 16;
+pub const KINDS_OF_CALL: usize = 32;
+pub const RECORDINGS_OF_A_KIND: usize = 2;
+pub const RECORDED_CALLS: usize = 1024;
+pub const UNKNOWN_OPERATORS: usize = 2;
 pub const LABEL_BYTES: usize = 256;
 
 /// Steps are exported as floats, which hold whole numbers up to here.

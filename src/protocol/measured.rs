@@ -15,6 +15,10 @@ pub enum Measure {
     DataWait,
     /// Seconds in forward passes.
     Forward,
+    /// Rows of batches: sequences, images or clips.
+    Samples,
+    /// Steps during which operators were recorded, which slows them.
+    RecordedSteps,
     /// Messages other than reports that the client gave up sending.
     DroppedMessages,
 }

@@ -1,5 +1,6 @@
 //! Protocol version 1: what ranks send, and what is refused before it reaches the ledger.
 
+mod calls;
 mod failure;
 mod hello;
 pub mod limits;
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
+pub use calls::{CallCounts, CallKind, Counted, Recorded, RecordedCall, Recording, Unit};
 pub use failure::Failure;
 pub use hello::{Device, FlopsSource, Hello, Parallel, TokenScope, Workload};
 pub use measured::{Measure, Measured};
@@ -36,6 +38,7 @@ pub enum Message {
     Hello(Box<Hello>),
     Step(Report),
     Bye,
+    Recording(Box<Recording>),
 }
 
 /// Reads one line, without its newline, and checks all that can be checked without knowing earlier lines.
@@ -50,6 +53,7 @@ pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
     match &message {
         Message::Hello(hello) => hello.check()?,
         Message::Step(report) => report.check()?,
+        Message::Recording(recording) => recording.check()?,
         Message::Bye => {}
     }
     Ok(message)
@@ -73,7 +77,7 @@ fn drop_nulls(fields: &mut Map<String, Value>, names_parts: bool) {
         if let Value::Object(inner) = value
             && (names_parts || !["model", "lora"].contains(&key.as_str()))
         {
-            drop_nulls(inner, !names_parts && key == "parts");
+            drop_nulls(inner, !names_parts && ["parts", "calls"].contains(&key.as_str()));
         }
     }
 }
@@ -85,9 +89,15 @@ fn read(mut fields: Map<String, Value>) -> Result<Message, Rejection> {
             Some(v) if *v != VERSION => {
                 Err(Fault::Version.because(format!("`v` is {v}, and this daemon speaks protocol version {VERSION}")))
             }
-            _ => typed(fields).map(Message::Hello),
+            _ => {
+                if !fields.contains_key("precision") {
+                    fields.insert("precision_assumed".into(), true.into());
+                }
+                typed(fields).map(Message::Hello)
+            }
         },
         Some("step") => typed(fields).map(Message::Step),
+        Some("recording") => typed(fields).map(Message::Recording),
         Some("bye") => Ok(Message::Bye),
         _ => Err(Fault::Malformed.because(format!("`type` must be hello, step or bye, not {kind}"))),
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::limits::{self, check_label, check_range};
-use super::{Failure, Fault, Measured, Rejection};
+use super::{CallCounts, Failure, Fault, Measured, Rejection};
 
 /// Phases of the daemon's own, which no pause may be named after.
 const RESERVED_PHASES: [&str; 3] = ["train", "warmup", "restart"];
@@ -25,6 +25,8 @@ pub struct Report {
     pub decoder_tokens: Option<f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parts: BTreeMap<String, Counts>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub calls: BTreeMap<String, CallCounts>,
     pub flops: Option<f64>,
     #[serde(flatten)]
     pub measured: Measured,
@@ -95,6 +97,7 @@ impl Report {
             let part = self.parts.entry(name.clone()).or_default();
             *part = part.updated(counts);
         }
+        self.calls.extend(later.calls.clone());
         later.measured.iter().for_each(|(measure, total)| self.measured[measure] = Some(total));
         self.paused.extend(later.paused.clone());
         self.pause.clone_from(&later.pause);
@@ -122,6 +125,7 @@ impl Report {
                 check_range(format_args!("parts.{name}.{field}"), total, 0.0..=limits::TOTAL)?;
             }
         }
+        self.calls.iter().try_for_each(|(kind, counts)| counts.check(kind))?;
         for (name, seconds) in &self.paused {
             check_pause_name("paused", name)?;
             check_range(format_args!("paused.{name}"), *seconds, 0.0..=limits::TOTAL)?;

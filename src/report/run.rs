@@ -37,6 +37,7 @@ pub struct Run {
     pub steps: u64,
     pub redone_steps: u64,
     pub tokens: f64,
+    pub samples: Option<f64>,
     pub model_flops: Option<f64>,
     pub peak_flops: Option<f64>,
     #[serde(flatten)]
@@ -170,6 +171,7 @@ impl Run {
             steps: steps.unwrap_or(0),
             redone_steps: lives().map(|views| endings::redone_steps(&views)).max().unwrap_or(0),
             tokens: parts.iter().map(|part| part.view.total.tokens).sum(),
+            samples: parts.iter().filter_map(|part| part.view.samples).reduce(|a, b| a + b),
             model_flops: figures.mfu.map(|_| tally.with_peak.flops.model),
             peak_flops: figures.mfu.map(|_| tally.with_peak.capacity.train),
             hardware: hardware.figures(),
@@ -294,6 +296,7 @@ fn doubts(info: &RunInfo, figures: &Figures) -> impl Iterator<Item = String> {
         info.simulated.then(|| "This run is simulated.".into()),
         implausible
             .map(|mfu| format!("No device reaches {mfu} of its peak: check the model, the tokens and the peak.")),
+        info.check_in_words(),
         (!info.uncounted.is_empty()).then(|| format!("Not counted: {}.", info.uncounted.join("; "))),
     ];
     notes.into_iter().flatten()

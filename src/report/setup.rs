@@ -33,6 +33,7 @@ fn cost(info: &RunInfo) -> String {
     match info.flops_source {
         "" => String::new(),
         "declared" | "measured" | "reported" => format!("{} FLOPs", info.flops_source),
+        "recorded" if info.model_type.is_empty() => "recorded FLOPs".into(),
         "daemon" => format!("{} (from --model)", info.model_type),
         source => format!("{} ({source})", info.model_type),
     }

@@ -54,7 +54,8 @@ pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
         ("MFU", mfu(run)),
         ("Per device", {
             let tokens = figures.tokens_per_second_per_device.map(|rate| format!("{} tokens/s", significant(rate)));
-            list([tokens, figures.flops_per_second_per_device.map(|rate| scaled(rate, "FLOP/s"))])
+            let samples = figures.samples_per_second_per_device.map(|rate| format!("{} samples/s", significant(rate)));
+            list([tokens, samples, figures.flops_per_second_per_device.map(|rate| scaled(rate, "FLOP/s"))])
         }),
         ("Work", list([Some(counted(run.steps, "step")), redone, tokens, per_step(figures.step_seconds)])),
         ("Time", time(run)),

@@ -12,10 +12,11 @@ use tokio::task::{coop, yield_now};
 
 use super::descriptors;
 use super::lines::{Budget, Lines};
+use super::recordings::Recordings;
 use super::stacks::Stacks;
 use crate::hub::{Hub, Line, Outbox};
 use crate::ledger::{ConnectionId, Input};
-use crate::protocol::{self, Rejection, Request};
+use crate::protocol::{self, Message, Rejection, Request};
 
 const READ_BYTES: usize = 8 << 10;
 /// More than a socket holds. What has piled up is read in one turn: otherwise the rank's next connection could take
@@ -24,9 +25,16 @@ const BACKLOG_BYTES: usize = 256 << 10;
 /// For the last replies to a rank that has stopped sending.
 const FLUSH_WITHIN: Duration = Duration::from_millis(200);
 
-pub async fn serve(mut stream: UnixStream, hub: Hub, budget: Budget, stacks: Stacks, mut stop: watch::Receiver<bool>) {
+pub async fn serve(
+    mut stream: UnixStream,
+    hub: Hub,
+    budget: Budget,
+    stacks: Stacks,
+    recordings: Recordings,
+    mut stop: watch::Receiver<bool>,
+) {
     let (outbox, replies) = Outbox::new(stream.peer_cred().ok().map(|peer| peer.uid()));
-    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox, stacks };
+    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox, stacks, recordings };
     let descriptor = stream.as_raw_fd();
     let (reader, writer) = stream.split();
     let mut writing = pin!(write(writer, replies));
@@ -45,6 +53,7 @@ struct Connection {
     hub: Hub,
     outbox: Outbox,
     stacks: Stacks,
+    recordings: Recordings,
 }
 
 impl Connection {
@@ -93,6 +102,10 @@ impl Connection {
             return Ok(());
         }
         match protocol::parse(line) {
+            Ok(Message::Recording(recording)) => {
+                self.recordings.answer(recording, line.len(), self.hub.clone(), self.outbox.clone());
+                Ok(())
+            }
             Ok(message) => self.hub.submit(&Input::Message { connection: self.id, message }),
             Err(rejection) => self.hub.grant(&self.outbox, Request::parse(line).ok_or(rejection)?),
         }

@@ -4,6 +4,7 @@ mod connection;
 mod descriptors;
 mod file;
 mod lines;
+mod recordings;
 mod stacks;
 
 use std::io::Write;
@@ -34,8 +35,15 @@ impl Server {
         // A daemon that is short of files keeps them for connections.
         let stacks =
             stacks::Stacks::start(&hub, if most < limits::CONNECTIONS { 16 } else { limits::RANKS_WITH_STACKS });
-        let connections =
-            Connections { hub, stacks, stop, most, tasks: JoinSet::new(), budget: lines::Budget::default() };
+        let connections = Connections {
+            hub,
+            stacks,
+            stop,
+            most,
+            tasks: JoinSet::new(),
+            budget: <_>::default(),
+            recordings: <_>::default(),
+        };
         Server { stopping, task: tokio::spawn(connections.serve(socket)) }
     }
 
@@ -53,6 +61,7 @@ struct Connections {
     tasks: JoinSet<()>,
     budget: lines::Budget,
     stacks: stacks::Stacks,
+    recordings: recordings::Recordings,
 }
 
 impl Connections {
@@ -82,6 +91,7 @@ impl Connections {
                 self.hub.clone(),
                 self.budget.clone(),
                 self.stacks.clone(),
+                self.recordings.clone(),
                 self.stop.clone(),
             ));
             return;

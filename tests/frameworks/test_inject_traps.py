@@ -85,8 +85,15 @@ def test_a_compiled_model_under_trainer(job, script):
     assert counts(job.runs["trainer_compiled"]) == (5, sum(plan.LENGTHS))
 
 
-@pytest.mark.parametrize("name", ["compiled_function", "input_without_a_tensor"])
-def test_what_cannot_be_counted_has_steps_and_says_what_to_declare(job, script, name):
+def test_an_input_without_a_tensor_has_flops_but_no_tokens(job, script):
+    run = job.runs["input_without_a_tensor"]
+    assert (script("input_without_a_tensor")["said"], counts(run)) == ([], (STEPS, 0))
+    # Each of 24 tokens meets matrices of 8 x 8 and 8 x 32, forward and for two gradients, twice a step.
+    assert per_rank(run, "model_flops") == pytest.approx([(STEPS - 1) * 2 * 24 * 6 * (64 + 256)])
+
+
+def test_what_cannot_be_counted_has_steps_and_says_what_to_declare(job, script):
+    name = "compiled_function"
     (said,) = script(name)["said"]
     assert "MFUD_DECLARE" in said
     assert "tokens_per_step" in said
@@ -139,8 +146,7 @@ def test_the_model_is_described_however_it_is_called(job):
     assert per_rank(job.runs["fabric"], "model_flops") == lora
 
 
-def test_frozen_layers_and_a_misspelt_declaration_are_pointed_out(job, script):
-    assert "frozen" in script("frozen_layers")["said"][0]
+def test_a_misspelt_declaration_is_pointed_out(job, script):
     assert "log_evry" in script("misspelt_declaration")["said"][0]
     assert counts(job.runs["misspelt_declaration"]) == (STEPS, TOKENS)
 

@@ -39,8 +39,19 @@ class Framework:
 class PyTorch(Framework):
     module, newest_known = "torch", _torch.NEWEST_KNOWN
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.loop = PlainLoop(self.patches)
+
     def attach(self, module: Any) -> None:
-        PlainLoop(self.patches).attach(module)
+        self.loop.attach(module)
+
+
+class DeepSpeed(Framework):
+    module, newest_known = "deepspeed.runtime.engine", (0,)
+
+    def attach(self, module: Any) -> None:
+        self.patches.wrap(module.DeepSpeedEngine, "step", _PYTORCH.loop.as_one_update)
 
 
 class Transformers(Framework):
@@ -73,7 +84,8 @@ class PyTorchLightning(Lightning):
     module, callback_module = "pytorch_lightning.trainer.trainer", "mfud.pytorch_lightning"
 
 
-FRAMEWORKS = [PyTorch(), Transformers(), Lightning(), PyTorchLightning()]
+_PYTORCH = PyTorch()
+FRAMEWORKS = [_PYTORCH, DeepSpeed(), Transformers(), Lightning(), PyTorchLightning()]
 
 
 def attach(name: str, module: Any) -> None:

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from mfud.integrations.calls import Watch
 from mfud.integrations.session import Session
 
 
 class Evaluation:
-    def __init__(self, session: Session, watch: Watch) -> None:
-        self._session, self._watch = session, watch
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._calls_in_a_row = 0
         self._is_paused = False
 
-    def model_called(self) -> None:
-        """Notes a call in evaluation mode. A single one may be a teacher's pass, which is training time."""
+    def before_call(self, is_training: bool) -> None:
+        """A single call in evaluation mode may be a teacher's pass, which is training time."""
+        if is_training:
+            return self.end()
         self._calls_in_a_row += 1
         if self._calls_in_a_row > 1:
             self._begin()
 
     def before_fetch(self, new_pass: bool) -> None:
         """A new pass over a loader, with the model in evaluation mode, is an evaluation from its first moment."""
-        if not self._watch.is_in_evaluation_mode():
+        if not self._session.is_in_evaluation_mode():
             self.end()
         elif new_pass:
             self._begin()
@@ -29,7 +30,7 @@ class Evaluation:
         # In the middle of a step, calls in evaluation mode are part of the step's work.
         if not self._is_paused and not self._session.batches:
             self._is_paused = True
-            self._session.recorder.begin_pause("eval")
+            self._session.begin_evaluation()
 
     def end(self) -> None:
         self._calls_in_a_row = 0

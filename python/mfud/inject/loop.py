@@ -11,14 +11,14 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Callable
 
 from mfud import _model, _rank, _torch
-from mfud._guard import warn_once
-from mfud._recorder import Recorder
+from mfud._guard import guarded, warn_once
 from mfud.inject.evaluation import Evaluation
+from mfud.inject.turns import Turns
 from mfud.integrations import discovery, setup
-from mfud.integrations.calls import Watch
+from mfud.integrations.calls import Calls, Ending
 from mfud.integrations.patches import Patches
 from mfud.integrations.session import Session
 
@@ -27,6 +27,8 @@ _MOST_EMPTY_UPDATES = 8
 _MOST_BATCHES_IN_A_STEP = 1024
 # A search for an optimizer's model looks at every object of the process, and some scripts make an optimizer per sample.
 _MOST_OWNER_SEARCHES = 32
+# A model that holds this share of the new optimizers' weights begins a run. With several towers, none may hold half.
+_LEAST_SHARE = 0.25
 _NO_UPDATES = (
     "the model is called for training, but no optimizer step can be seen, as happens when the step is compiled or the "
     "optimizer is not PyTorch's. Add a mfud.Tracker to the script, and call its step() after each update."
@@ -48,10 +50,14 @@ class PlainLoop:
         self._state = State.IDLE
         self._new_optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._compiled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._search: discovery.Search | None = None
-        self._watch: Watch | None = None
+        self._first_sizes: dict[int, int] = {}
+        """Of the weights that the new optimizers were made with, which some libraries swap for master weights."""
+        self._searched: set[int] = set()
+        self._calls: Calls | None = None
+        self._model: weakref.ref[Any] | None = None
+        self._turns = Turns()
+        self._held_updates: list[Any] | None = None
         self._session: Session | None = None
-        self._evaluation: Evaluation | None = None
         self._has_update_hook = False
         self._owner_searches = 0
         self._steps_since_new_optimizer = 0
@@ -71,13 +77,27 @@ class PlainLoop:
         if not self._has_update_hook:
             self._hook_updates()
         self._new_optimizers[id(optimizer)] = optimizer
+        self._first_sizes.update(_sizes(_parameters([optimizer])))
+        self._searched.clear()
+        self._turns.add(optimizer)
         self._stepping_optimizer, self._steps_since_new_optimizer = None, 0
-        self._begin_search()
+        if self._calls is None:
+            self._calls = Calls(self._model_called)
+            self._calls.include_compiled(self._compiled.values())
 
     def _module_compiled(self, module: Any) -> None:
         self._compiled[id(module)] = module
-        if self._search:
-            self._begin_search()
+
+    def as_one_update(self, step: Callable[..., Any], _: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Wraps a library's step, in which an optimizer updates once for each group or shard of the weights."""
+        updates: list[Any] = []
+        self._held_updates = updates
+        try:
+            return step(*args, **kwargs)
+        finally:
+            self._held_updates = None
+            if updates:
+                guarded(self._updated)(updates[0])
 
     def _hook_updates(self) -> None:
         self._has_update_hook = True
@@ -91,35 +111,45 @@ class PlainLoop:
         self._patches.callback(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook).remove)
         atexit.register(self._warn_if_stepless)
 
-    def _begin_search(self) -> None:
-        if self._search:
-            self._search.patches.close()
-        optimizers = self._new_optimizers
-        self._search = discovery.Search(lambda: _parameters(optimizers.values()), self._compiled.values(), self._found)
+    def _model_called(self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ending | None:
+        inner = self._model and self._model()
+        if sys.modules["torch"].is_grad_enabled():
+            if self._new_optimizers and id(module) not in self._searched:
+                self._search(module)
+            elif self._state is State.UPDATES_ONLY and inner is not None and _model.unwrapped(module) is inner:
+                self._enter(State.WATCHING_AGAIN, module, 0)
+        if self._session is None:
+            return None
+        if self._session.batches == _MOST_BATCHES_IN_A_STEP:
+            warn_once(_NO_UPDATES)
+        return self._session.call(calls, module, args, kwargs)
+
+    def _search(self, module: Any) -> None:
+        """Begins a run if this is a model of the new optimizers, and not the one that is being watched."""
+        self._searched.add(id(module))
+        optimizers = list(self._new_optimizers.values())
+        current, own = _sizes(_parameters(optimizers)), _sizes(module.parameters())
+        held = sum(self._first_sizes.get(key) or current.get(key, 0) for key in own)
+        total = sum(self._first_sizes.values()) or sum(current.values())
+        # An optimizer that was made for master weights shares none with its model, but has as many.
+        if own and (held >= _LEAST_SHARE * total or sum(own.values()) == total):
+            self._end_search()
+            inner = _model.unwrapped(module)
+            if self._state is State.UPDATES_ONLY or inner is not (self._model and self._model()):
+                self._model = weakref.ref(inner)
+                self._enter(State.WATCHING, module, max(map(_updates_done, optimizers), default=0))
 
     def _end_search(self) -> None:
-        if self._search:
-            self._search.patches.close()
-            self._search = None
-            self._new_optimizers.clear()
-
-    def _found(self, module: Any) -> Watch | None:
-        optimizers = list(self._new_optimizers.values())
-        self._end_search()
-        if self._watch and self._watch.module() is module:
-            return None  # a new optimizer for the same model, whose watch has already seen this call
-        self._stop()
-        self._watch = Watch(module, self._training_call, self._evaluation_call)
-        self._enter(State.WATCHING, module, max(map(_updates_done, optimizers), default=0))
-        return self._watch
+        self._new_optimizers.clear()
+        self._first_sizes, self._searched = {}, set()
 
     def _stop(self) -> None:
         """Goes back to IDLE."""
         self._end_search()
         self._end_session()
-        if self._watch:
-            self._watch.patches.close()
-        self._state, self._watch = State.IDLE, None
+        if self._calls:
+            self._calls.patches.close()
+        self._state, self._calls, self._model = State.IDLE, None, None
 
     def _enter(self, state: State, model: Any, first_step: int) -> None:
         """Every state but IDLE begins a new session, which is a new attempt for the daemon."""
@@ -132,39 +162,31 @@ class PlainLoop:
             model = discovery.with_head(_model.unwrapped(model))
         session = Session(_rank.Owner.PLAIN_LOOP, model, found, {})
         self._session = session if session.recorder.is_open else None
-        if self._session and self._watch and state is not State.UPDATES_ONLY:
-            self._evaluation = Evaluation(session, self._watch)
-            session.before_fetch = _torch.hook_safe(self._evaluation.before_fetch)
+        if self._session and state is not State.UPDATES_ONLY:
+            evaluation = Evaluation(session)
+            session.before_call, session.before_fetch = (
+                evaluation.before_call,
+                _torch.hook_safe(evaluation.before_fetch),
+            )
 
     def _end_session(self) -> None:
         if self._session:
             self._warn_if_stepless()
             self._session.recorder.close(finished=True)
-        self._session = self._evaluation = self._stepping_optimizer = None
+        self._session = self._stepping_optimizer = None
         self._empty_updates.clear()
 
     def _warn_if_stepless(self) -> None:
         if self._session and self._session.batches > 1 and not self._session.steps and not _rank.has_crashed():
             warn_once(_NO_UPDATES)
 
-    def _training_call(self, batch: Any) -> Recorder | None:
-        if self._state is State.UPDATES_ONLY and self._watch:
-            self._enter(State.WATCHING_AGAIN, self._watch.module(), 0)
-        if self._session is None or self._evaluation is None:
-            return None
-        self._evaluation.end()
-        if self._session.batches == _MOST_BATCHES_IN_A_STEP - 1:
-            warn_once(_NO_UPDATES)
-        return self._session.training_call(batch)
-
-    def _evaluation_call(self) -> None:
-        if self._evaluation:
-            self._evaluation.model_called()
-
     def _updated(self, optimizer: Any) -> None:
-        if self._session and self._session.batches:
+        if self._held_updates is not None:
+            self._held_updates[:] = [optimizer]
+        elif self._session and self._session.batches:
             self._empty_updates.clear()
-            self._step()
+            if self._turns.is_last(optimizer, self._session.called, self._session.batches):
+                self._step()
         elif self._state is State.WATCHING_AGAIN or _others_report():
             return
         elif self._state is not State.WATCHING or id(optimizer) in self._new_optimizers:
@@ -192,11 +214,11 @@ class PlainLoop:
             if is_new:
                 # Other optimizers' parameters may have outweighed the model's, so look for a step without them.
                 self._new_optimizers[id(optimizer)] = optimizer
-                self._begin_search()
 
     def _step(self) -> None:
         self._steps_since_new_optimizer += 1
-        self._end_search()
+        if self._new_optimizers:
+            self._end_search()
         if self._session:
             self._session.step()
 
@@ -207,6 +229,11 @@ def _others_report() -> bool:
 
 def _parameters(optimizers: Iterable[Any]) -> Iterator[Any]:
     return (parameter for optimizer in optimizers for group in optimizer.param_groups for parameter in group["params"])
+
+
+def _sizes(parameters: Iterable[Any]) -> dict[int, int]:
+    """Of those that are trained, by identity. Under ZeRO-3 a parameter is empty until it is used."""
+    return {id(each): each.numel() or 1 for each in parameters if each.requires_grad}
 
 
 def _updates_done(optimizer: Any) -> int:

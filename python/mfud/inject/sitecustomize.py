@@ -5,7 +5,13 @@
 import os
 import sys
 
-_WATCHED = ("torch", "transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_WATCHED = (
+    "torch",
+    "deepspeed.runtime.engine",
+    "transformers.trainer",
+    "lightning.pytorch.trainer.trainer",
+    "pytorch_lightning.trainer.trainer",
+)
 _LEAST_VERSION = (3, 9)
 
 

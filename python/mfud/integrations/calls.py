@@ -1,59 +1,129 @@
-"""Sees the calls of the model that is being trained, without a hook on the model and without entering compiled code."""
+"""Sees the outermost calls of modules, without a hook on any module and without entering compiled code.
+
+A global forward hook would see no keywords, make torch.compile warn, and be traced into graphs. Instead this takes the
+slot through which `Module.compile` diverts a call. Set on the class, that slot sees every eager call, and tracing
+passes it by.
+"""
 
 from __future__ import annotations
 
-import inspect
+import sys
+import threading
 import weakref
+from collections.abc import Iterable
 from typing import Any, Callable
 
-from mfud import _batch, _model, _torch
-from mfud._recorder import Recorder
+from mfud import _model, _torch
 from mfud.integrations.patches import Patches
 
+Ending = Callable[[], None]
+Listener = Callable[["Calls", Any, tuple[Any, ...], dict[str, Any]], "Ending | None"]
+"""Told of a model's call just before it. What it returns is called just after."""
 
-class Watch:
-    """Tells of one module's calls. `on_training` gets the batch, and returns the recorder that times the call."""
 
-    def __init__(self, module: Any, on_training: Callable[[Any], Any], on_evaluation: Any = None) -> None:
-        self.module = weakref.ref(module)
-        self._on_training, self._on_evaluation = on_training, on_evaluation
-        self._unwrapped = weakref.ref(_model.unwrapped(module))
-        self._names = _argument_names(self._unwrapped())
-        self._is_in_call = False
-        self._has_trained = False
-        self._timing: Recorder | None = None
-        self._begin, self._end = _torch.hook_safe(self._begin_call), _torch.hook_safe(Recorder.end_forward)
+class Calls:
+    """Tells `listener` of each call of a model that is not part of another. Closing `patches` ends that.
+
+    A *model* is any module with weights, except one that only holds models: their calls are told in its place.
+    """
+
+    def __init__(self, listener: Listener) -> None:
         self.patches = Patches()
-        self.patches.wrap(type(module), "__call__", self.around)
+        self._listener = listener
+        self._thread: int | None = None
+        """The one that trains. Others, which may prepare data with a model, run beside it."""
+        self._is_in_call = False
+        self._ending: Ending | None = None
+        self._is_model: dict[int, tuple[weakref.ref[Any], bool]] = {}
+        self._skipped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._wrapped: set[type] = set()
+        self._begin, self._end = _torch.hook_safe(self._begin_call), _torch.hook_safe(self._end_call)
+        module = sys.modules["torch"].nn.Module
+        self._divert = _torch.for_call_slot(self._around)
+        self.patches.set(module, _torch.CALL_SLOT, self._divert)
+        self.patches.notify(module, "compile", after=lambda each: self.include_compiled([each]))
+        self.patches.callback(self._stop_skipping)
 
-    def is_in_evaluation_mode(self) -> bool:
-        return self._has_trained and not getattr(self._unwrapped(), "training", True)
+    def include_compiled(self, modules: Iterable[Any]) -> None:
+        """A module that was compiled in place has filled the slot for itself, so its class is wrapped."""
+        for cls in {type(module) for module in modules if vars(module).get(_torch.CALL_SLOT)} - self._wrapped:
+            self._wrapped.add(cls)
+            self.patches.wrap(cls, "__call__", self._around)
 
-    def around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if module is not self.module() or self._is_in_call:
+    def pass_over(self, modules: Iterable[Any]) -> None:
+        """The work of these belongs to the call before theirs, as that of a head belongs to its body's."""
+        for module in modules:
+            self._note(module, is_model=False)
+
+    def _around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_in_call or self._thread not in (None, threading.get_ident()):
             return call(*args, **kwargs)
-        self._is_in_call, self._timing = True, None
+        known = self._is_model.get(id(module))
+        if known is None or known[1]:
+            self._begin(module, args, kwargs)
+        if not self._is_in_call:
+            return call(*args, **kwargs)
         try:
-            self._begin(args, kwargs)
             return call(*args, **kwargs)
         finally:
             self._is_in_call = False
-            if self._timing:
-                self._end(self._timing)
+            if self._ending:
+                self._end()
 
-    def _begin_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        training_mode = getattr(self._unwrapped(), "training", True)
-        # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
-        if _torch.may_be_training() and (training_mode or not self._has_trained):
-            self._has_trained = training_mode
-            self._timing = self._on_training(_batch.of_call(self._names, args, kwargs))
-        elif self._on_evaluation and self.is_in_evaluation_mode():
-            self._on_evaluation()
+    def _begin_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not _torch.is_first_pass():
+            return
+        if id(module) not in self._is_model:
+            self._note(module, is_model=False)  # which stands if the question raises
+            self._note(module, _is_model(module))
+            if self._is_model[id(module)][1]:
+                self._skip_layers(module)
+        if self._is_model[id(module)][1]:
+            if sys.modules["torch"].is_grad_enabled():
+                self._thread = threading.get_ident()
+            self._is_in_call, self._ending = True, None
+            self._ending = self._listener(self, module, args, kwargs)
+
+    def _end_call(self) -> None:
+        ending, self._ending = self._ending, None
+        if ending:
+            ending()
+
+    def _note(self, module: Any, is_model: bool) -> None:
+        known, key = self._is_model, id(module)
+        known[key] = (weakref.ref(module, lambda _: known.pop(key, None)), is_model)
+
+    def _skip_layers(self, model: Any) -> None:
+        """Empties the slot of the modules inside a model's layers, so that their many calls cost nothing.
+
+        PyTorch leaves the slot out when it saves or copies a module. Compiled code would notice the change.
+        """
+        nn = sys.modules["torch"].nn
+        if any(map(_torch.is_compiled, model.modules())):
+            return
+        stacks = [each for each in model.modules() if isinstance(each, (nn.ModuleList, nn.Sequential))]
+        for module in (inner for stack in stacks for layer in stack.children() for inner in list(layer.modules())[1:]):
+            if id(module) not in self._is_model and _torch.CALL_SLOT not in vars(module):
+                vars(module)[_torch.CALL_SLOT] = None
+                self._skipped[id(module)] = module
+
+    def _stop_skipping(self) -> None:
+        for module in list(self._skipped.values()):
+            if vars(module).get(_torch.CALL_SLOT, True) is None:
+                del vars(module)[_torch.CALL_SLOT]
 
 
-def _argument_names(module: Any) -> list[str]:
-    try:
-        parameters = inspect.signature(module.forward).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+def _is_model(module: Any) -> bool:
+    # DDP's own forward waits for the other ranks, and Lightning leaves its `training` flag wrong.
+    if isinstance(module, sys.modules["torch"].nn.parallel.DistributedDataParallel):
+        return False
+    if next(module.parameters(), None) is None:
+        return False
+    if _torch.is_compiled(module) or isinstance(module, sys.modules["torch"].nn.DataParallel):
+        return True  # the calls inside cannot be seen
+    if _model.unwrapped(module) is not module:
+        return _torch.FSDP_CHILD in dict(module.named_children())  # whose child has weights only during the call
+    # PEFT's wrapper calls its model's `forward`, which cannot be seen either.
+    return (
+        _model.has_config(module) or hasattr(module, "peft_config") or not any(map(_model.has_config, module.modules()))
+    )

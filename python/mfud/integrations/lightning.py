@@ -12,7 +12,6 @@ from mfud.integrations.callback import Callback
 
 class Hooks(Callback):
     _global_step = 0
-    _has_seen_batch = False
 
     @guarded
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
@@ -23,7 +22,7 @@ class Hooks(Callback):
         }
         if trainer.log_every_n_steps:
             found["log_every"] = trainer.log_every_n_steps
-        self._global_step, self._has_seen_batch = trainer.global_step, False
+        self._global_step = trainer.global_step
         if session := self._begin(pl_module, found, trainer.global_rank, trainer.world_size):
             session.follow(pl_module)
             # `on_save_checkpoint` comes before the file is written, and nothing comes after.
@@ -33,16 +32,14 @@ class Hooks(Callback):
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if session := self._live:
             session.batch_arrived()
-            if not self._has_seen_batch:
-                # A batch in a form of the script's own can still be counted where it enters the model.
-                self._has_seen_batch, session.counts_calls = True, not _batch.is_countable(batch)
 
     @guarded
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         session = self._live
         if session is None:
             return
-        if not session.counts_calls and batch is not None:
+        # A compiled `training_step` hides its calls, and then the loader's batch is all that can be counted.
+        if not session.called and _batch.is_countable(batch):
             session.add(batch)
         # With several optimizers the number goes up by more than one.
         if trainer.global_step != self._global_step:

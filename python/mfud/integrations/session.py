@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any, Callable
 
 from mfud import _batch, _model, _torch
 from mfud._guard import warn_if_newer, warn_once
+from mfud._measure import Measurement
 from mfud._rank import Owner
 from mfud._recorder import Recorder
-from mfud.integrations import setup
-from mfud.integrations.calls import Watch
-from mfud.integrations.discovery import Search
+from mfud.integrations import inputs, setup
+from mfud.integrations.calls import Calls, Ending
+from mfud.integrations.kinds import Call, Callee
 from mfud.integrations.patches import Patches
+from mfud.integrations.work import Work
 
 _HOW_TO_DECLARE = (
     "Declare the tokens that a rank trains on in one optimizer step, as in "
     """MFUD_DECLARE='{"tokens_per_step": 32768, "seq_len": 4096}', or count them with a mfud.Tracker in the script."""
 )
-_SEARCH_STEPS = 2
 
 
 class Session:
@@ -38,13 +40,19 @@ class Session:
         self.batches = 0
         """The micro-batches of the step under way."""
         self.patches = Patches()
-        self.counts_calls = True
+        self.called: set[Callee] = set()
+        """The models that were called in the step under way."""
+        self.before_call: Callable[[bool], None] | None = None
+        """Called before each call of the main model that is training (True) or in evaluation mode (False)."""
         self.before_fetch: Callable[[bool], None] | None = None
         """Called before each wait for a DataLoader, with whether that begins a new pass over it."""
         self._tokens_per_step = options.pop("tokens_per_step", None)
         self._counts_tokens = self._tokens_per_step is None
         self._has_checked_batch = self._has_seen_loader = False
-        self._search: Search | None = None
+        self._callees: dict[int, tuple[weakref.ref[Any], Callee]] = {}
+        self._main: Callee | None = None
+        self._own_weights = frozenset(map(id, model.parameters())) if _model.is_module(model) else frozenset()
+        self._has_declared_model = "model" in declared
         self._thread = threading.get_ident()
         self._fetching = False
         if "parallel" not in declared and self._counts_tokens and (library := setup.splitter()):
@@ -53,23 +61,92 @@ class Session:
                 f"tokens are not counted: {library} may have split the model over the ranks. Declare the layout, as in "
                 """MFUD_DECLARE='{"parallel": {"tp": 1, "pp": 2}}', or use a mfud.Tracker in the script."""
             )
-        self.recorder = Recorder(owner, **options)
-        self.recorder.on_close = self.patches.close
+        # A cost that is declared stands for all the work, and a slice of a sequence does not show what it attends to.
+        is_declared = "flops_per_token" in declared or "parts" in declared or isinstance(options["model"], Measurement)
+        prices_calls = self._counts_tokens and not is_declared and options.get("token_scope") in (None, "replica")
+        prices_calls &= (options.get("parallel") or {}).get("cp", 1) == 1
+        self.recorder = Recorder(owner, **options, calls={} if prices_calls else None)
+        self._work = Work(self.recorder, declared) if prices_calls and self.recorder.is_open else None
+        self.recorder.on_close = self._close
         self.await_batch()
         if self.recorder.is_open:
             self.patches.wrap(sys.modules["torch"].utils.data.DataLoader, "__iter__", self._time_fetch)
             self.patches.wrap(_torch.get("LoaderIterator"), "__next__", self._time_fetch)
 
-    def follow(self, model: Any) -> None:
-        """Counts and times the calls of `model`, through whichever wrapper they come."""
-        compiled = [layer for layer in _model.layers(model) if vars(layer).get(_torch.CALL_SLOT)]
-        self._search = Search(model.parameters, compiled, self._watch)
-        self.patches.push(self._search.patches)
+    def _close(self) -> None:
+        self.patches.close()
+        if self._work and self.recorder.is_open:
+            self._work.close()
 
-    def _watch(self, module: Any) -> Watch:
-        watch = Watch(module, self.training_call)
-        self.patches.push(watch.patches)
-        return watch
+    def follow(self, model: Any) -> None:
+        """Counts and times the calls of `model`, through whichever wrapper they come, and of any other."""
+        calls = Calls(self.call)
+        calls.include_compiled(model.modules())
+        self.patches.push(calls.patches)
+
+    def is_in_evaluation_mode(self) -> bool:
+        # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
+        return bool(self._main and self._main.has_trained and not getattr(self._main.inner(), "training", True))
+
+    def call(self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ending | None:
+        """Takes in a model's call that is about to be made."""
+        if not self.recorder.is_open:
+            return None
+        callee, has_gradients = self._callee(calls, module), sys.modules["torch"].is_grad_enabled()
+        state = callee.state()
+        has_trained_weights = has_gradients and any(state[1])
+        if has_trained_weights and callee is not self._main and self._standing(callee) > self._standing(self._main):
+            self._main = callee
+        is_main = callee is self._main
+        is_evaluating = is_main and self.is_in_evaluation_mode()
+        is_batch = is_main and has_trained_weights and not is_evaluating
+        if self.before_call and (is_batch or is_evaluating):
+            self.before_call(is_batch)
+        if not self.recorder.is_counting:
+            return None
+        self.called.add(callee)
+        if self._work:
+            fed = inputs.read(callee.names, args, kwargs, callee.config)
+            if is_batch and self._has_declared_model and "tokens" not in fed.counts and not self.steps:
+                self._work.forget_calls()  # the user's own config says what the tokens of this input are
+                self._work = None
+            else:
+                trains = (has_trained_weights and not is_evaluating) or (has_gradients and any(fed.form[:1]))
+                self._work.begin_call(Call(callee, fed, state, trains, is_main, is_evaluating and not self.batches))
+        if not is_batch:
+            return self._work.end_call if self._work else None
+        callee.has_trained = getattr(callee.inner(), "training", True)
+        if self._work:
+            self.batches += 1
+        else:
+            self.add(inputs.batch_of(callee.names, args, kwargs))
+        self.recorder.begin_forward()
+        return self._end_batch
+
+    def _standing(self, callee: Callee | None) -> tuple[bool, int]:
+        """The main model is the largest trained part of the one that the session began with, or else of any."""
+        return (not self._own_weights.isdisjoint(callee.parameter_ids), callee.trained_size) if callee else (False, -1)
+
+    def _end_batch(self) -> None:
+        self.recorder.end_forward()
+        if self._work:
+            self._work.end_call()
+
+    def _callee(self, calls: Calls, module: Any) -> Callee:
+        """One for a module and all its wrappers."""
+        known, key = self._callees, id(module)
+        if key not in known:
+            inner = _model.unwrapped(module)
+            callee = Callee(module) if inner is module else self._callee(calls, inner)
+            known[key] = (weakref.ref(module, lambda _: known.pop(key, None)), callee)
+            if (whole := callee.whole()) is not None and whole is not inner:
+                calls.pass_over(part for child in whole.children() if child is not inner for part in child.modules())
+        return known[key][1]
+
+    def begin_evaluation(self) -> None:
+        if self._work:
+            self._work.forget_calls()
+        self.recorder.begin_pause("eval")
 
     def pause_during(self, cls: type, method: str, name: str) -> None:
         def around(call: Callable[..., Any], _: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -86,12 +163,6 @@ class Session:
         self.recorder.end_pause()
         self.await_batch()
 
-    def training_call(self, batch: Any) -> Recorder:
-        if self.counts_calls:
-            self.add(batch)
-        self.recorder.begin_forward()
-        return self.recorder
-
     def add(self, batch: Any) -> None:
         self.batches += 1
         if self._counts_tokens and not self._has_checked_batch:
@@ -106,15 +177,13 @@ class Session:
     def step(self) -> None:
         if self._tokens_per_step is not None:
             self.recorder.add_batch(None, tokens=self._tokens_per_step)
-        elif not self.batches:
+        elif not self.batches and not (self._work and self.called):
             warn_once(
                 "an optimizer step came without a call of the model that mfud can see, as happens when a compiled "
                 f"function or a CUDA graph makes the call. {_HOW_TO_DECLARE}"
             )
-        self.steps, self.batches = self.steps + 1, 0
-        self.recorder.step()
-        if self.steps == _SEARCH_STEPS and self._search:
-            self._search.patches.close()
+        self.steps, self.batches, self.called = self.steps + 1, 0, set()
+        (self._work or self.recorder).step()
 
     def await_batch(self) -> None:
         self._idle_since = self.recorder.now()

@@ -40,6 +40,11 @@ pub const METRICS: &[Metric] = &[
         read: Read::Rank(|rank| Some(rank.tokens)),
     },
     Metric {
+        name: "mfud_samples_total",
+        help: "The rank's share of the rows of batches, warm-up included.",
+        read: Read::Rank(|rank| rank.samples),
+    },
+    Metric {
         name: "mfud_time_seconds_total",
         help: "Seconds in each phase: train, warmup, restart and each pause. They add up to all time.",
         read: Read::Series(&["run", "rank", "phase"], |status, series| {

@@ -50,6 +50,24 @@ pub const METRICS: &[Metric] = &[
         }),
     },
     Metric {
+        name: "mfud_flops_check",
+        help: "1 for how the config's count compares with a recording: agrees, differs or unchecked.",
+        read: Read::Series(&["run", "result"], |status, series| {
+            for run in &status.runs {
+                run.info.flops_check.inspect(|&result| series.add(&[&run.run, result.into()], 1.0));
+            }
+        }),
+    },
+    Metric {
+        name: "mfud_uncounted",
+        help: "1 for each part of the work that MFU leaves out.",
+        read: Read::Series(&["run", "what"], |status, series| {
+            for run in &status.runs {
+                run.info.uncounted.iter().for_each(|what| series.add(&[&run.run, what], 1.0));
+            }
+        }),
+    },
+    Metric {
         name: "mfud_assumption",
         help: "1 while a default stands in for a measurement.",
         read: Read::Series(&["run", "what"], |status, series| {

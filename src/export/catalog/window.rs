@@ -39,6 +39,11 @@ pub const METRICS: &[Metric] = &[
         read: Read::Window("tokens_per_second_per_device", |window| window.figures.tokens_per_second_per_device),
     },
     Metric {
+        name: "mfud_samples_per_second_per_device",
+        help: "Rows of batches (sequences, images or clips) per second of training time and device.",
+        read: Read::Window("samples_per_second_per_device", |window| window.figures.samples_per_second_per_device),
+    },
+    Metric {
         name: "mfud_step_duration_seconds",
         help: "Training seconds per optimizer step.",
         read: Read::Window("step_seconds", |window| window.figures.step_seconds),

@@ -160,13 +160,6 @@ def autocast():
 
 
 @trap
-def frozen_layers():
-    model = parts.llama()
-    model.model.layers.requires_grad_(False)
-    train_llama(model)
-
-
-@trap
 def skipped_update():
     """The second step overflows."""
     model, scaler = Tiny(), torch.amp.GradScaler("cpu")

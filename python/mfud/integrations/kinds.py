@@ -1,0 +1,135 @@
+"""Sorts calls into kinds that cost the same for what they are fed, and describes each kind to the daemon."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mfud import _job, _model
+from mfud.integrations import discovery, inputs
+
+MOST_KINDS = 32
+# Calls whose samples are within a factor of two of the first one's size are priced from the same recording.
+_NEAR = math.log(2.0)
+_MOST_SIZES = 4
+_TABLES = ("pos", "emb", "token", "bias", "table", "quer", "latent", "wpe", "wte")
+_MOST_MATRICES = 4096
+_requires_grad = operator.attrgetter("requires_grad")
+
+
+class Callee:
+    """A module that is called as a model. What is known of it is found out once."""
+
+    def __init__(self, module: Any) -> None:
+        inner = _model.unwrapped(module)
+        self.inner = weakref.ref(inner)
+        self.whole = weakref.ref(discovery.with_head(inner))
+        """The model with its head, where a script calls only the body."""
+        self.name = _job.label(type(inner).__name__)
+        owner = _model.config_owner(inner)
+        self.names = inputs.argument_names(inner if owner is None or not hasattr(inner, "peft_config") else owner)
+        self.config = None if owner is None else owner.config
+        self.parameter_ids = frozenset(map(id, inner.parameters()))
+        self.trained_size = sum(each.numel() or 1 for each in inner.parameters() if each.requires_grad)
+        self.has_trained = False
+        self._parameters = [weakref.ref(each) for each in inner.parameters()]
+        self._structure = hash((type(inner), *(tuple(each.shape) for each in inner.parameters())))
+
+    def state(self) -> tuple[int, bytes]:
+        """Changes when weights are frozen or an adapter is switched. Equal layers that are called in turn share it."""
+        parameters = [each() for each in self._parameters]
+        if any(each is None for each in parameters):
+            parameters = list(self.inner().parameters())  # type: ignore[union-attr]
+            self._parameters = list(map(weakref.ref, parameters))
+        return self._structure, bytes(map(_requires_grad, parameters))
+
+
+class Call(NamedTuple):
+    callee: Callee
+    fed: inputs.Fed
+    state: tuple[int, bytes]
+    trains: bool
+    """Whether a backward pass can go through it."""
+    is_main: bool
+    """Whether it calls the largest model that is being trained."""
+    may_be_evaluation: bool
+
+
+class Kind:
+    def __init__(self, number: int, family: Any, call: Call, declared: Mapping[str, Any]) -> None:
+        """`declared` is what the user says of the main model."""
+        callee, fed, trains, declared = call.callee, call.fed, call.trains, declared if call.is_main else {}
+        self.id, self.size, self.trains = str(number), fed.size, trains
+        self.family = family
+        """The same for kinds that differ only in size."""
+        self.attempts = 0
+        self.first_step: int | None = None
+        """The first complete step that had such a call."""
+        self.is_wanted = True
+        """Whether its next call is to be recorded."""
+        whole = callee.whole()
+        found = _model.describe(whole)
+        config = found.get("model")
+        self._module = weakref.ref(_model.config_owner(whole)) if config and "model" not in declared else None
+        if config:
+            config.pop("mfud_module", None)  # a recording is to check the config as it is
+        self.described: dict[str, Any] = {
+            "name": callee.name,
+            "main": call.is_main,
+            "mode": "train" if trains else "forward",
+            "cached": fed.is_cached,
+            "recorded": [],
+            **{key: value for key, value in {**found, **declared}.items() if key in ("model", "lora")},
+        }
+        self.matrices = _matrices(callee.inner())
+
+    def do_without_recording(self, why: str) -> None:
+        """The config stands, corrected by what the module shows."""
+        if self.described["recorded"]:
+            return
+        self.described["unrecorded"] = _job.label(why)
+        if (owner := self._module and self._module()) is not None:
+            _model.drop_pruned_layers(owner, self.described["model"])
+            self.described["model"]["mfud_module"] = _model.shown_by_module(owner, with_size=True)
+
+
+class Kinds:
+    def __init__(self) -> None:
+        self.all: dict[str, Kind] = {}
+        self._by_family: dict[Any, list[Kind]] = {}
+
+    def of(self, call: Call, declared: Mapping[str, Any]) -> Kind | None:
+        """None once there are too many kinds."""
+        fed = call.fed
+        family = (call.state, call.trains, fed.form, fed.is_cached)
+        sizes = self._by_family.get(family, [])
+        nearest = min(sizes, key=lambda kind: _distance(kind.size, fed.size), default=None)
+        is_full = len(self.all) >= MOST_KINDS - 1  # the last is kept for all further ones
+        if nearest and (is_full or len(sizes) >= _MOST_SIZES or _distance(nearest.size, fed.size) <= _NEAR):
+            return nearest
+        if is_full:
+            return None
+        kind = Kind(len(self.all), family, call, declared)
+        self.all[kind.id], self._by_family[family] = kind, [*sizes, kind]
+        return kind
+
+
+def _distance(size: int, other: int) -> float:
+    return abs(math.log(max(size, 1) / max(other, 1)))
+
+
+def _matrices(model: Any) -> list[list[int]]:
+    """The shapes of the weights that a product should use. Tables that are looked up or added are not among them."""
+    nn = sys.modules["torch"].nn
+    shapes = []
+    for module in model.modules():
+        if not isinstance(module, (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm)):
+            for name, each in module.named_parameters(recurse=False):
+                shape = [int(size) for size in getattr(each, "ds_shape", each.shape)]  # ZeRO-3 keeps them empty
+                if sum(size > 1 for size in shape) > 1 and not any(word in name for word in _TABLES):
+                    shapes.append(shape)
+    return shapes[:_MOST_MATRICES]
