@@ -1,12 +1,20 @@
 //! What a log says, in terms that all formats share.
 
+use std::borrow::Cow;
+
 use crate::protocol::HiddenPauses;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+pub type Note = Cow<'static, str>;
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     /// Training begins, after so many steps of earlier attempts if the log says how many.
     Start(Option<u64>),
     Progress(Progress),
+    /// A step was logged, whether or not it can be timed yet.
+    Seen(u64),
+    /// One of the settings that a job prints when it starts.
+    Stated(Fact, u64),
     /// A pause begins now.
     Pausing(&'static str),
     /// A pause of so many seconds is over.
@@ -18,7 +26,26 @@ pub enum Entry {
     /// The step just logged was the last, unless the very next one follows.
     LikelyEnd,
     /// Something that the user should know about this log.
-    Note(&'static str),
+    Note(Note),
+    /// What the user should know if no step is found in it.
+    Hint(Note),
+}
+
+impl Entry {
+    pub fn is_step(&self) -> bool {
+        matches!(self, Entry::Progress(_) | Entry::Seen(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fact {
+    Devices,
+    /// The most tokens that a sequence holds.
+    SeqLen,
+    /// Sequences in a step, over all devices.
+    Batch,
+    Layers,
+    Width,
 }
 
 /// A logged step. Its pace and batch stand for every step since the line before.
@@ -30,6 +57,10 @@ pub struct Progress {
     pub measured: Option<u64>,
     pub pace: Pace,
     pub batch: Option<BatchSize>,
+    /// The tokens in a sequence.
+    pub length: Option<f64>,
+    /// The tokens and padding of a step on one device, where `batch` counts real tokens.
+    pub slots_per_device: Option<f64>,
     /// The line's timestamp, in seconds.
     pub clock: Option<f64>,
     /// Where any pauses since the line before would be, if nothing in the log can show them.
@@ -49,6 +80,8 @@ pub enum Pace {
 pub enum BatchSize {
     Sequences(f64),
     Tokens(f64),
+    /// With padding, so the flags come first.
+    SlotsPerDevice(f64),
 }
 
 /// The pause for time outside training of which a log does not say how much went to what.
@@ -57,7 +90,16 @@ pub const UNTIMED: &str = "untimed";
 impl Progress {
     /// A line about the latest step alone.
     pub fn of_one_step(step: u64, pace: Pace) -> Progress {
-        Progress { step, measured: Some(1), pace, batch: None, clock: None, hidden: None }
+        Progress {
+            step,
+            measured: Some(1),
+            pace,
+            batch: None,
+            length: None,
+            slots_per_device: None,
+            clock: None,
+            hidden: None,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use tracing::{debug, info, warn};
 
 use super::connection::Connection;
 use super::job::{self, JobOptions};
-use super::reader::{self, Reader};
+use super::reader::Reader;
 use super::tail::{Growth, Tail};
 use crate::hub::{Hub, Service};
 use crate::text::Printable;
@@ -87,6 +87,7 @@ enum Condition {
     Unreadable(String),
     Empty,
     Unrecognised,
+    Refused(String),
     Lacking(Vec<&'static str>),
     Following(&'static str),
 }
@@ -141,6 +142,9 @@ impl Follower {
 
     fn condition(&self, outcome: io::Result<()>) -> Condition {
         let missing = self.reader.missing();
+        if let (Ok(()), Some(why)) = (&outcome, self.reader.objection()) {
+            return Condition::Refused(why.into());
+        }
         match (outcome, self.reader.format()) {
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound => Condition::Absent,
             (Err(error), _) => Condition::Unreadable(error.to_string()),
@@ -160,7 +164,8 @@ impl Follower {
             Condition::Absent => info!("{path}: waiting for the file to appear"),
             Condition::Unreadable(error) => warn!("{path}: cannot be read: {error}"),
             Condition::Empty => info!("{path}: empty so far"),
-            Condition::Unrecognised => warn!("{path}: so far, {}", reader::unknown_format()),
+            Condition::Unrecognised => warn!("{path}: so far, {}", self.reader.unknown_format()),
+            Condition::Refused(why) => warn!("{path}: its steps are left out: {why}"),
             Condition::Lacking(flags) => warn!("{path}: {}", job::request(flags)),
             Condition::Following(format) => info!("{path}: following a log of {format}"),
         }

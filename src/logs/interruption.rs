@@ -24,6 +24,7 @@ pub struct Stretch {
     pub to: u64,
     pub seconds: f64,
     pub tokens: f64,
+    pub slots: Option<f64>,
     /// What their time is proportional to: tokens where a log gives rates, else steps, whose time ignores padding.
     work: f64,
     /// A line stands for steps that it did not measure.
@@ -35,7 +36,8 @@ impl Stretch {
         let (to, count) = (line.step, (line.step - from) as f64);
         let (seconds, tokens) = (each.seconds * count, each.tokens * count);
         let work = if matches!(line.pace, Pace::StepSeconds(_)) { count } else { tokens };
-        Stretch { from, to, seconds, tokens, work, skips_steps: line.measured.is_some_and(|steps| steps < to - from) }
+        let skips_steps = line.measured.is_some_and(|steps| steps < to - from);
+        Stretch { from, to, seconds, tokens, slots: each.slots.map(|slots| slots * count), work, skips_steps }
     }
 }
 
@@ -66,6 +68,7 @@ impl Interruptions {
                 to: line.to,
                 seconds: held.seconds + line.seconds,
                 tokens: held.tokens + line.tokens,
+                slots: held.slots.zip(line.slots).map(|(held, more)| held + more),
                 work: held.work + line.work,
                 skips_steps: held.skips_steps || line.skips_steps,
                 ..held

@@ -1,6 +1,7 @@
 //! What a log does not say about its job.
 
 use super::entry::{BatchSize, Pace, Progress};
+use super::formats::OwnFormat;
 use crate::ledger::Settings;
 use crate::model::Recompute;
 use crate::model_source;
@@ -13,6 +14,8 @@ const DEVICE: &str = "--device (or --peak-tflops)";
 const DEVICES: &str = "--devices";
 const SEQ_LEN: &str = "--seq-len";
 pub const GLOBAL_BATCH_SIZE: &str = "--global-batch-size";
+/// Slots that follow from a rate and a time are only this exact.
+const SLOTS_ROUNDING: f64 = 0.005;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[group(id = "job")]
@@ -60,6 +63,10 @@ pub struct JobOptions {
     /// What the job computes again in its backward pass: none, attention or full; changes HFU only [default: none]
     #[arg(long, value_name = "WHAT", value_parser = parse_recompute)]
     pub recompute: Option<Recompute>,
+
+    /// How to read a log of another trainer: a pattern such as 'iter {step}: * time {step_ms}ms', or a row in TOML
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    pub log_format: Option<OwnFormat>,
 }
 
 /// One optimizer step of the whole job.
@@ -67,6 +74,8 @@ pub struct JobOptions {
 pub struct Step {
     pub seconds: f64,
     pub tokens: f64,
+    /// Tokens and padding, where the log shows both.
+    pub slots: Option<f64>,
 }
 
 impl JobOptions {
@@ -105,7 +114,7 @@ impl JobOptions {
         let needs_tokens =
             self.tokens_per_step(line).is_none() && (self.tokens_per_second(line).is_none() || line.clock.is_none());
         absent([
-            (SEQ_LEN, needs_tokens && self.seq_len.is_none()),
+            (SEQ_LEN, needs_tokens && line.length.is_none() && self.seq_len.is_none()),
             (DEVICES, self.devices.is_none()),
             (GLOBAL_BATCH_SIZE, needs_tokens && line.batch.is_none() && self.global_batch_size.is_none()),
         ])
@@ -116,17 +125,37 @@ impl JobOptions {
         let tokens = self.tokens_per_step(line).or(tokens)?;
         let seconds = match line.pace {
             Pace::StepSeconds(seconds) => seconds,
-            Pace::SequencesPerSecond(rate) => f64::from(self.global_batch_size?) / rate,
+            Pace::SequencesPerSecond(rate) => self.sequences(line)? / rate,
             _ => tokens / self.tokens_per_second(line)?,
         };
-        Some(Step { seconds, tokens })
+        Some(Step { seconds, tokens, slots: self.slots(line, tokens) })
     }
 
     pub(super) fn tokens_per_step(&self, line: &Progress) -> Option<f64> {
-        match line.batch.or(self.global_batch_size.map(|size| BatchSize::Sequences(size.into())))? {
-            BatchSize::Tokens(tokens) => Some(tokens),
-            BatchSize::Sequences(sequences) => Some(sequences * f64::from(self.seq_len?)),
+        match line.batch {
+            Some(BatchSize::Tokens(tokens)) => Some(tokens),
+            Some(BatchSize::SlotsPerDevice(slots)) => self.size(line).or(Some(slots * f64::from(self.devices?))),
+            Some(BatchSize::Sequences(_)) | None => self.size(line),
         }
+    }
+
+    fn sequences(&self, line: &Progress) -> Option<f64> {
+        match line.batch {
+            Some(BatchSize::Sequences(sequences)) => Some(sequences),
+            _ => self.global_batch_size.map(f64::from),
+        }
+    }
+
+    /// A step's sequences times their length.
+    fn size(&self, line: &Progress) -> Option<f64> {
+        Some(self.sequences(line)? * line.length.or(self.seq_len.map(f64::from))?)
+    }
+
+    fn slots(&self, line: &Progress, tokens: f64) -> Option<f64> {
+        let rounded = line.slots_per_device? * f64::from(self.devices?);
+        let mut exact = [self.size(line), Some(tokens)].into_iter().flatten();
+        let slots = exact.find(|exact| (exact / rounded - 1.0).abs() < SLOTS_ROUNDING).unwrap_or(rounded);
+        Some(slots).filter(|&slots| slots >= tokens)
     }
 
     /// The whole job's rate, where the line gives one in tokens.

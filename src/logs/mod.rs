@@ -6,11 +6,13 @@
 
 mod connection;
 mod entry;
+mod facts;
 mod follow;
 mod formats;
 mod interruption;
 mod job;
 mod lines;
+mod order;
 mod reader;
 mod replay;
 mod reporter;

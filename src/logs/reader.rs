@@ -3,28 +3,40 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use super::entry::Entry;
-use super::formats::{self, Format, Recogniser};
+use super::entry::{Entry, Note};
+use super::formats::{Format, Recogniser};
 use super::job::JobOptions;
 use super::lines::Lines;
+use super::order::Order;
 use super::reporter::Reporter;
 use super::timeline::Timeline;
 use crate::protocol::{Message, Rejection};
 
 pub const CHUNK_BYTES: usize = 64 << 10;
+/// What Python, torchrun, Slurm and the shell print when a job dies.
+const DEATHS: [&str; 6] = [
+    "Traceback (most recent call last)",
+    "ChildFailedError",
+    "CANCELLED AT",
+    "DUE TO TIME LIMIT",
+    "srun: error:",
+    " Killed ",
+];
 
 pub struct Reader {
     lines: Lines,
     recogniser: Recogniser,
     timeline: Timeline,
-    noted: BTreeSet<&'static str>,
+    noted: BTreeSet<Note>,
+    shows_death: bool,
 }
 
 impl Reader {
     /// `identity` begins the names of the attempts.
     pub fn new(job: &JobOptions, default_name: &str, identity: String) -> Result<Reader, Rejection> {
         let timeline = Timeline::new(job.clone(), Reporter::new(job.hello(default_name)?, identity));
-        Ok(Reader { lines: Lines::default(), recogniser: Recogniser::default(), timeline, noted: BTreeSet::new() })
+        let recogniser = Recogniser::new(job.log_format.as_ref());
+        Ok(Reader { lines: Lines::default(), recogniser, timeline, noted: BTreeSet::new(), shows_death: false })
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -36,6 +48,7 @@ impl Reader {
     /// The bytes that follow are of another file, so they do not continue the current line or its encoding.
     pub fn begin_file(&mut self) {
         mem::take(&mut self.lines).flush(|line| self.line(line));
+        self.timeline.order = Order::default();
     }
 
     /// Reports what was waiting for more lines.
@@ -46,14 +59,13 @@ impl Reader {
         let entries = self.recogniser.flush();
         self.take(entries);
         if let Some(format) = self.format() {
-            self.timeline.flush(format);
+            self.timeline.flush(&format);
         }
     }
 
-    /// Nothing more will be read.
-    pub fn close(&mut self) {
-        self.flush();
-        self.timeline.reporter.bye();
+    /// Whether the log shows its job's death after the last step, and no end of training.
+    pub fn has_died(&self) -> bool {
+        self.shows_death && self.timeline.reporter.is_open()
     }
 
     /// The messages since the last call, each with the seconds that the log had accounted for by then.
@@ -66,12 +78,27 @@ impl Reader {
     }
 
     /// What the user should know about this log and has not been told.
-    pub fn notes(&mut self) -> Vec<&'static str> {
-        self.timeline.notes.drain(..).filter(|note| self.noted.insert(note)).collect()
+    pub fn notes(&mut self) -> Vec<Note> {
+        self.timeline.notes.drain(..).filter(|note| self.noted.insert(note.clone())).collect()
     }
 
-    pub fn format(&self) -> Option<&'static Format> {
+    pub fn format(&self) -> Option<Format> {
         self.recogniser.format
+    }
+
+    /// Why the log has no format so far.
+    pub fn unknown_format(&self) -> String {
+        self.recogniser.refusal()
+    }
+
+    /// Why steps are being left out.
+    pub fn objection(&self) -> Option<&str> {
+        self.timeline.objection.as_deref()
+    }
+
+    /// Why the log as a whole cannot be read as one job's in the order of time.
+    pub fn objection_to_whole(&self) -> Option<&str> {
+        self.timeline.first_objection.as_deref().or(self.objection())
     }
 
     pub fn has_reported(&self) -> bool {
@@ -86,20 +113,14 @@ impl Reader {
 
     fn line(&mut self, line: &str) {
         let entries = self.recogniser.line(line);
+        let is_death = line == "Killed " || DEATHS.iter().any(|sign| line.contains(sign));
+        self.shows_death = is_death || self.shows_death && !entries.iter().any(Entry::is_step);
         self.take(entries);
     }
 
     fn take(&mut self, entries: Vec<Entry>) {
-        for entry in entries {
-            match (self.format(), entry) {
-                (Some(format), _) => self.timeline.take(format, entry),
-                (None, Entry::Note(note)) => self.timeline.notes.push(note),
-                (None, _) => {}
-            }
+        if let Some(format) = self.format() {
+            entries.into_iter().for_each(|entry| self.timeline.take(&format, entry));
         }
     }
-}
-
-pub fn unknown_format() -> String {
-    format!("no line shows a training step in a known format ({})", formats::names())
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use anyhow::{Context, bail};
 
 use super::job::{self, JobOptions};
-use super::reader::{self, CHUNK_BYTES, Reader};
+use super::reader::{CHUNK_BYTES, Reader};
 use crate::ledger::{Input, Settings};
 use crate::peak::PeakTable;
 use crate::protocol::{Message, Rejection};
@@ -33,7 +33,7 @@ pub fn replay(
 ) -> anyhow::Result<()> {
     let mut reader = Reader::new(job, name, "log".into())?;
     let mut missing = job.missing_for_mfu(settings, false);
-    let mut connection = 0;
+    let (mut connection, mut now) = (0, 0.0);
     let mut chunk = Vec::new();
     for index in 0_u64.. {
         chunk.clear();
@@ -43,11 +43,12 @@ pub fn replay(
         }
         reader.push(&chunk);
         if length == 0 {
-            reader.close();
+            reader.flush();
         }
         reader.notes().iter().for_each(|note| eprintln!("note: {}: {note}", Printable(name)));
         for message in reader.messages().filter(|_| missing.is_empty()) {
             let (time, message) = message?;
+            now = time;
             connection += u64::from(matches!(message, Message::Hello(_)));
             each(time, Input::Message { connection, message })?;
         }
@@ -55,12 +56,19 @@ pub fn replay(
             break;
         }
     }
-    if reader.format().is_none() {
-        bail!(reader::unknown_format());
+    let Some(format) = reader.format() else { bail!(reader.unknown_format()) };
+    if let Some(why) = reader.objection_to_whole() {
+        bail!("the log cannot be read as it is: {why}");
     }
     missing.extend(reader.missing());
     if !missing.is_empty() {
         bail!(job::request(&missing));
+    }
+    if !reader.has_reported() {
+        bail!("the log has steps in the format of {}, but too few for its clock to time them", format.name);
+    }
+    if reader.has_died() {
+        each(now, Input::Disconnect { connection })?;
     }
     check_peak(job, settings)
 }

@@ -1,5 +1,7 @@
 //! Speaks the protocol for a log, as its job's client would.
 
+use super::facts::LENGTH_TOLERANCE;
+use super::interruption::Stretch;
 use crate::protocol::{Hello, HiddenPauses, Message, Report, limits};
 
 /// A hello among the messages begins a new connection.
@@ -9,6 +11,8 @@ pub struct Reporter {
     /// Keeps this reader's attempts apart from those of any other.
     identity: String,
     attempts: u64,
+    /// The hello has changed since it was last sent.
+    is_outdated: bool,
     /// The totals of the open attempt.
     totals: Option<Report>,
     /// The seconds that the log has accounted for, over all attempts.
@@ -18,11 +22,15 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(hello: Hello, identity: String) -> Reporter {
-        Reporter { hello, identity, attempts: 0, totals: None, now: 0.0, messages: Vec::new() }
+        Reporter { hello, identity, attempts: 0, is_outdated: false, totals: None, now: 0.0, messages: Vec::new() }
     }
 
     pub fn has_reported(&self) -> bool {
         self.attempts > 0
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.totals.is_some()
     }
 
     /// Begins an attempt, `idle` seconds after the last one ended, if the log tells that.
@@ -38,15 +46,24 @@ impl Reporter {
         self.mark(hides_restart.then_some(HiddenPauses::BetweenSteps));
     }
 
-    /// Steps of so many `seconds` and `tokens` together have ended with `step`.
-    pub fn steps(&mut self, step: u64, seconds: f64, tokens: f64, warming_up: bool) {
-        // Where warm-up ends shows only as the lines come, so the same attempt says hello again at that point.
-        if !warming_up && self.hello.warmup_steps > 0 {
-            self.greet(false);
+    /// The sequences of the steps that follow have this length, which their cost depends on.
+    pub fn set_length(&mut self, length: Option<f64>) {
+        let differs = |new: f64| self.hello.seq_len.is_none_or(|old| (new / old - 1.0).abs() > LENGTH_TOLERANCE);
+        if length.is_some_and(differs) {
+            (self.hello.seq_len, self.is_outdated) = (length, true);
         }
-        self.report(seconds, |totals| {
+    }
+
+    /// The steps of `stretch` have ended with `step`.
+    pub fn steps(&mut self, step: u64, stretch: &Stretch, warming_up: bool) {
+        // Where warm-up ends shows only as the lines come, so the same attempt says hello again at that point.
+        if self.is_outdated || !warming_up && self.hello.warmup_steps > 0 {
+            self.greet(warming_up);
+        }
+        self.report(stretch.seconds, |totals| {
             totals.step = step;
-            *totals.tokens.get_or_insert(0.0) += tokens;
+            *totals.tokens.get_or_insert(0.0) += stretch.tokens;
+            totals.slots = stretch.slots.map(|slots| slots + totals.slots.unwrap_or(0.0)).or(totals.slots);
         });
     }
 
@@ -78,6 +95,7 @@ impl Reporter {
     }
 
     fn greet(&mut self, warming_up: bool) {
+        self.is_outdated = false;
         self.hello.warmup_steps = if warming_up { limits::STEP } else { 0 };
         self.messages.push((self.now, Message::Hello(self.hello.clone().into())));
     }

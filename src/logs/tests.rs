@@ -27,7 +27,7 @@ fn samples() -> impl Iterator<Item = Vec<u8>> {
 fn messages<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<(f64, Message)> {
     let mut reader = Reader::new(&job(), "r", "log".into()).unwrap();
     pieces.into_iter().for_each(|piece| reader.push(piece));
-    reader.close();
+    reader.flush();
     reader.messages().map(Result::unwrap).collect()
 }
 
@@ -126,7 +126,8 @@ fn damaged_logs_never_panic_or_contradict_the_protocol() {
                 log.splice(at..at + random.usize(..2), random.choice(debris).unwrap().iter().copied());
             }
             if let Err(error) = try_read(&log, &job()) {
-                assert!(error.to_string().contains("known format"), "{error}");
+                let causes = ["known format", "cannot be read as it is", "too few"];
+                assert!(causes.iter().any(|cause| error.to_string().contains(cause)), "{error}");
             }
         }
     }

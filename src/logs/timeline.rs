@@ -5,17 +5,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::entry::{Entry, Progress, UNTIMED, is_out_of_turn};
+use super::entry::{Entry, Note, Pace, Progress, UNTIMED, is_out_of_turn};
+use super::facts::Facts;
 use super::formats::{Format, Numbering};
 use super::interruption::{Interruptions, Stretch};
 use super::job::{GLOBAL_BATCH_SIZE, JobOptions, Step};
+use super::order::{MIXED, NEWEST_FIRST, Order};
 use super::reporter::Reporter;
 
 /// How far apart the ranks of a job may stamp the same step.
 const CLOCK_SKEW_SECONDS: f64 = 5.0;
 /// A gap this many times the widest so far is a piece missing from the log, for which no line can stand.
 const LEAP: u64 = 10;
+/// A rate in whole numbers below this may be off by over a quarter of a percent.
+const COARSE_RATE: f64 = 200.0;
+/// A step with a smaller share of real tokens may be one of fine-tuning, whose log leaves out the prompts.
+const USUAL_FILL: f64 = 0.9;
 
+const ROUNDED: &str = "this log's rate is rounded to a small whole number, and MFU is only as exact as that: \
+    timestamps refine it where they agree with --global-batch-size and --seq-len";
+const SPARSE: &str = "total_weights is well below a step's slots, and the rest counts as padding; if the job has a \
+    loss on its answers alone, MFU is too low: keep its `Config param` lines in the log";
+const AFRESH: &str = "training begins afresh in mid-log, and the flags are applied to both parts: if they differ, split \
+    the log there";
 const BY_TIMESTAMPS: &str = "this log gives rates, which settle MFU; step times and token totals come from its \
     timestamps, and are only as exact as those: give --global-batch-size and --seq-len to have them from the rates";
 
@@ -24,7 +36,13 @@ pub struct Timeline {
     pub reporter: Reporter,
     /// The flags that were not given, so that lines had to be left out.
     pub missing: BTreeSet<&'static str>,
-    pub notes: Vec<&'static str>,
+    pub notes: Vec<Note>,
+    /// Why the latest step was left out, if it was.
+    pub objection: Option<String>,
+    /// The first sign that the log holds more than one job.
+    pub first_objection: Option<String>,
+    pub order: Order,
+    facts: Facts,
     attempt: Attempt,
     /// The timestamp at which the log last accounted for time.
     accounted_until: Option<f64>,
@@ -72,15 +90,38 @@ enum Phase {
 
 impl Timeline {
     pub fn new(job: JobOptions, reporter: Reporter) -> Timeline {
-        let (missing, notes, attempt) = Default::default();
-        Timeline { job, reporter, missing, notes, attempt, accounted_until: None }
+        Timeline {
+            job,
+            reporter,
+            missing: BTreeSet::new(),
+            notes: Vec::new(),
+            objection: None,
+            first_objection: None,
+            order: Order::default(),
+            facts: Facts::default(),
+            attempt: Attempt::default(),
+            accounted_until: None,
+        }
     }
 
     pub fn take(&mut self, format: &Format, entry: Entry) {
         let running = matches!(self.attempt.phase, Phase::Running { .. });
         match entry {
             Entry::Start(done) => self.restart(format, Origin::Start(done)),
-            Entry::Progress(line) => self.progress(format, Progress { step: line.step + offset(format), ..line }),
+            Entry::Progress(line) => {
+                let line =
+                    self.facts.apply(Progress { step: line.step + offset(format), ..line }, &self.job, &mut self.notes);
+                let is_behind = |latest: Progress| line.step <= latest.step && self.is_copy(format, &line, &latest);
+                if self.admits(line.step, self.attempt.latest.is_some_and(is_behind)) {
+                    self.progress(format, line);
+                }
+            }
+            Entry::Seen(step) => {
+                let step = step + offset(format);
+                let is_copy = self.attempt.latest.is_some_and(|latest| format.every_rank_logs && step <= latest.step);
+                self.admits(step, is_copy);
+            }
+            Entry::Stated(fact, value) => self.facts.state(fact, value),
             Entry::Pausing(name) if running => self.reporter.pausing(name),
             Entry::Pausing(_) => {}
             Entry::Paused(name, seconds) => {
@@ -98,7 +139,21 @@ impl Timeline {
                 self.attempt.phase = Phase::Ended { is_certain: entry == Entry::End };
             }
             Entry::Note(note) => self.notes.push(note),
+            Entry::Hint(_) => {}
         }
+    }
+
+    /// Whether `step` belongs to the job that the flags describe.
+    fn admits(&mut self, step: u64, is_copy: bool) -> bool {
+        self.order.watch_direction(step);
+        if !is_copy {
+            self.order.watch_count(step);
+        }
+        let found = self.order.is_mixed.then(|| (MIXED.to_owned(), false)).or(self.facts.other_job(&self.job));
+        self.first_objection = self.first_objection.take().or(found.clone().map(|(why, _)| why));
+        self.objection = found.filter(|(_, fits_flags)| !fits_flags).map(|(why, _)| why);
+        self.objection = self.objection.take().or(self.order.is_reversed.then(|| NEWEST_FIRST.into()));
+        self.objection.is_none()
     }
 
     /// Reports what was waiting for more lines.
@@ -121,6 +176,10 @@ impl Timeline {
         let idle = began.zip(self.accounted_until).map(|(began, ended)| (began - ended).max(0.0));
         // A piece that is missing from the log is left out, and is no restart.
         let idle = if self.attempt.origin == Origin::Unseen { Some(0.0) } else { idle };
+        if self.reporter.has_reported() && from == 0 {
+            self.notes.push(AFRESH.into());
+        }
+        self.reporter.set_length(line.length);
         self.reporter.open(from.saturating_sub(offset(format)), from < warm_until, idle);
         self.attempt.phase = Phase::Running { warm_until };
         self.book(format, from, &line, step);
@@ -179,16 +238,30 @@ impl Timeline {
         self.release(format, Some(&line));
         self.attempt.clocked_tokens = tokens.or(self.attempt.clocked_tokens);
         if let Some(step) = self.job.step(&line, self.attempt.clocked_tokens) {
+            let step = self.refined(latest, &line, step);
             self.book(format, latest.step, &line, step);
         }
         (self.attempt.earlier_step, self.attempt.latest, self.attempt.paused) = (latest.step, Some(line), 0.0);
+    }
+
+    /// `step` timed by the timestamps, where the rate of `line` is coarse and they give one that rounds to it.
+    fn refined(&mut self, before: &Progress, line: &Progress, step: Step) -> Step {
+        let Pace::TokensPerSecondPerDevice(rate) = line.pace else { return step };
+        if rate >= COARSE_RATE || rate.fract() != 0.0 {
+            return step;
+        }
+        let elapsed = line.clock.zip(before.clock).filter(|_| self.job.tokens_per_step(line).is_some());
+        let seconds = elapsed.map(|(now, then)| (now - then - self.attempt.paused) / (line.step - before.step) as f64);
+        let seconds = seconds.filter(|seconds| (rate * step.seconds / seconds - rate).abs() <= 0.51);
+        self.notes.extend(seconds.is_none().then_some(ROUNDED.into()));
+        Step { seconds: seconds.unwrap_or(step.seconds), ..step }
     }
 
     /// The tokens of a step by the rate of `line` and the time since `before`, where nothing else tells them.
     fn clock_tokens(&mut self, before: &Progress, line: &Progress) -> Option<f64> {
         let rate = self.job.tokens_per_second(line).filter(|_| self.job.tokens_per_step(line).is_none())?;
         let seconds = Some(line.clock? - before.clock? - self.attempt.paused).filter(|&seconds| seconds > 0.0)?;
-        self.notes.push(BY_TIMESTAMPS);
+        self.notes.push(BY_TIMESTAMPS.into());
         Some(rate * seconds / (line.step - before.step) as f64)
     }
 
@@ -211,6 +284,8 @@ impl Timeline {
         let Phase::Running { warm_until } = self.attempt.phase else { return };
         let (stretch, warming_up) = (Stretch::of(from, line, step), from < warm_until);
         self.accounted_until = line.clock;
+        self.reporter.set_length(line.length);
+        self.notes.extend(step.slots.filter(|slots| step.tokens < USUAL_FILL * slots).map(|_| SPARSE.into()));
         if !warming_up {
             self.attempt.widest_gap = self.attempt.widest_gap.max(line.step - from);
             if self.attempt.interruptions.hold(stretch) {
@@ -222,7 +297,7 @@ impl Timeline {
             self.attempt.interruptions.learn(stretch);
             self.report_interruption(format);
         }
-        self.reporter.steps(line.step - offset(format), stretch.seconds, stretch.tokens, warming_up);
+        self.reporter.steps(line.step - offset(format), &stretch, warming_up);
         self.reporter.mark(line.hidden);
     }
 
@@ -239,7 +314,7 @@ impl Timeline {
     fn report_interruption(&mut self, format: &Format) {
         let Some((stretch, paused)) = self.attempt.interruptions.release() else { return };
         self.reporter.paused(UNTIMED, paused.unwrap_or(0.0));
-        self.reporter.steps(stretch.to - offset(format), stretch.seconds, stretch.tokens, false);
+        self.reporter.steps(stretch.to - offset(format), &stretch, false);
         self.reporter.mark(paused.err());
     }
 

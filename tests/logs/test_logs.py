@@ -59,7 +59,8 @@ def assert_expected(name, run, timed=True):
     for window, rate in zip(run["windows"], rates.values()):
         assert window["tokens_per_second_per_device"] == approx(rate)
         assert window["mfu"] == approx(rate * 50e9 / 989e12)
-        assert not timed or window["step_seconds"] == approx(TOKENS_PER_STEP / 8 / rate)
+        within = 0.005 if "rounded" in EXPECTED[name] else 1e-6
+        assert not timed or window["step_seconds"] == approx(TOKENS_PER_STEP / 8 / rate, rel=within)
     for _, seconds in EXPECTED[name].get("eval_seconds_after_step", []):
         assert run["seconds"]["eval"] == approx(seconds)
 
@@ -306,7 +307,17 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_how_a_log_was_saved_changes_nothing(tmp_path, form):
-    for name in ["nemo", "megatron", "torchtitan", "automodel", "hf-trainer", "maxtext", "nxd-training"]:
+    for name in [
+        "nemo",
+        "megatron",
+        "torchtitan",
+        "automodel",
+        "hf-trainer",
+        "maxtext",
+        "nxd-training",
+        "ms-swift",
+        "olmo-core",
+    ]:
         (tmp_path / "saved.log").write_bytes(SAVED_AS[form]((DATA / f"{name}.log").read_bytes()))
         assert_expected(name, report(tmp_path / "saved.log"))
 

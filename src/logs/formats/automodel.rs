@@ -5,13 +5,12 @@ use super::last_step::LastStep;
 use super::{Format, Numbering, Parser};
 use crate::logs::entry::{Entry, Pace, Progress};
 
-pub const FORMAT: Format = Format {
-    name: "NeMo Automodel",
-    numbering: Numbering::FromZero,
-    warmup_steps: 1,
-    every_rank_logs: false,
-    parser: || Box::<Automodel>::default(),
-};
+pub const FORMAT: Format =
+    Format { name: "NeMo Automodel", numbering: Numbering::FromZero, warmup_steps: 1, every_rank_logs: false };
+
+pub fn parser() -> Box<dyn Parser> {
+    Box::<Automodel>::default()
+}
 
 const STEPS: &str = "- Max train steps:";
 

@@ -5,20 +5,19 @@
 use std::mem;
 
 use super::bar::Bar;
-use super::fields::amount;
-use super::{Format, Numbering, Parser};
-use crate::logs::entry::{BatchSize, Entry, Pace, Progress};
+use super::fields::{amount, stated};
+use super::{FEWEST_TICKS, Format, Numbering, Parser};
+use crate::logs::entry::{BatchSize, Entry, Fact, Pace, Progress};
 
-pub const FORMAT: Format = Format {
-    name: "Hugging Face Trainer",
-    numbering: Numbering::FromOne,
-    warmup_steps: 1,
-    every_rank_logs: false,
-    parser: || Box::<Trainer>::default(),
-};
+pub const FORMAT: Format =
+    Format { name: "Hugging Face Trainer", numbering: Numbering::FromOne, warmup_steps: 1, every_rank_logs: false };
 
-/// A window lasts at least this many ticks of the clock that times it, which bounds its rounding error.
-const FEWEST_TICKS: f64 = 15.0;
+pub fn parser() -> Box<dyn Parser> {
+    Box::<Trainer>::default()
+}
+
+const SETTINGS: [(&str, Fact); 1] =
+    [("Total train batch size (w. parallel, distributed & accumulation) =", Fact::Batch)];
 /// tqdm skips steps when they are fast, so a bar that first shows a step below this has not resumed.
 const FRESH_BELOW: u64 = 10;
 const TRACKS_KEPT: usize = 256;
@@ -71,7 +70,7 @@ impl Parser for Trainer {
             self.bar(bar, entries);
         } else if line.contains("'loss':") && line.contains("'epoch':") {
             self.buffered |= self.pending.is_some() && !self.tracks.is_empty();
-            entries.extend(self.tracks.is_empty().then_some(Entry::Note(NO_BAR)));
+            entries.extend(self.tracks.is_empty().then_some(Entry::Hint(NO_BAR.into())));
             self.pending =
                 Some(Totals { tokens: value("'num_input_tokens_seen':"), runtime: value("'train_runtime':") });
         } else if line.contains("'train_loss':") {
@@ -82,6 +81,8 @@ impl Parser for Trainer {
         } else if let Some(seconds) = evaluation_seconds(line) {
             self.evaluated += seconds;
             entries.extend(self.is_training().then_some(Entry::Paused("eval", 0.0)));
+        } else {
+            entries.extend(stated(line, &SETTINGS));
         }
     }
 
@@ -131,7 +132,7 @@ impl Trainer {
         let mut tracks = mem::take(&mut self.tracks).into_iter().skip(index);
         let Some(mut track) = tracks.next() else { return };
         if self.buffered {
-            entries.push(Entry::Note(BUFFERED));
+            entries.push(Entry::Note(BUFFERED.into()));
             let evaluations = tracks.take_while(|other| other.last.total != track.last.total);
             (totals, self.evaluated) = (Totals::default(), evaluations.map(|other| other.last.seconds).sum());
         }
@@ -150,7 +151,7 @@ impl Track {
             (Some(mark), _) => {
                 let tokens = now.totals.tokens.zip(mark.totals.tokens).map(|(now, before)| now - before);
                 let Some(seconds) = now.seconds_since(&mark, evaluated) else {
-                    entries.push(Entry::Note(MERGED));
+                    entries.push(Entry::Note(MERGED.into()));
                     return false;
                 };
                 let steps = now.bar.count - mark.bar.count;

@@ -1,4 +1,5 @@
-//! The formats of training logs. A new one is a module, and a line in [`ALL`].
+//! The formats of training logs. A new one is a row of `table.toml` or, if that cannot say it, a module and a line in
+//! [`CODED`].
 
 mod automodel;
 mod bar;
@@ -8,23 +9,38 @@ mod last_step;
 mod lightning;
 mod maxtext;
 mod megatron;
+mod nearest;
 mod nemo;
 mod nxd;
+mod pattern;
+mod quantity;
+mod recogniser;
+mod row;
+mod row_parser;
 mod torchtitan;
+
+pub use recogniser::Recogniser;
+pub use row::OwnFormat;
 
 use super::entry::Entry;
 
-pub const ALL: &[&Format] = &[
-    &nemo::FORMAT,
-    &megatron::FORMAT,
-    &torchtitan::FORMAT,
-    &automodel::FORMAT,
-    &hf_trainer::FORMAT,
-    &maxtext::FORMAT,
-    &nxd::FORMAT,
+type NewParser = fn() -> Box<dyn Parser>;
+
+const CODED: [(Format, NewParser); 8] = [
+    (nemo::FORMAT, nemo::parser),
+    (megatron::FORMAT, megatron::parser),
+    (torchtitan::FORMAT, torchtitan::parser),
+    (automodel::FORMAT, automodel::parser),
+    (hf_trainer::FORMAT, hf_trainer::parser),
+    (maxtext::FORMAT, maxtext::parser),
+    (nxd::FORMAT, nxd::parser),
+    (nemo::BAR_FORMAT, nemo::bar_parser),
 ];
 
-#[derive(Debug)]
+/// A window lasts at least this many ticks of the clock that times it, which bounds its rounding error.
+const FEWEST_TICKS: f64 = 15.0;
+
+#[derive(Clone, Copy, Debug)]
 pub struct Format {
     pub name: &'static str,
     pub numbering: Numbering,
@@ -32,7 +48,6 @@ pub struct Format {
     pub warmup_steps: u64,
     /// Whether several processes may log the same step.
     pub every_rank_logs: bool,
-    parser: fn() -> Box<dyn Parser>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,63 +70,4 @@ impl<F: Fn(&str) -> Option<Entry> + Send> Parser for F {
     fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
         entries.extend(self(line));
     }
-}
-
-/// Offers lines to every format, until one finds a step in them. That format then has the log to itself.
-pub struct Recogniser {
-    candidates: Vec<Candidate>,
-    pub format: Option<&'static Format>,
-}
-
-struct Candidate {
-    format: &'static Format,
-    parser: Box<dyn Parser>,
-    /// The latest start, which counts if this format turns out to be the log's.
-    start: Option<Entry>,
-}
-
-impl Default for Recogniser {
-    fn default() -> Self {
-        let candidates = ALL.iter().map(|&format| Candidate { format, parser: (format.parser)(), start: None });
-        Recogniser { candidates: candidates.collect(), format: None }
-    }
-}
-
-impl Recogniser {
-    pub fn line(&mut self, line: &str) -> Vec<Entry> {
-        self.ask(|parser, entries| parser.line(line, entries))
-    }
-
-    pub fn flush(&mut self) -> Vec<Entry> {
-        self.ask(|parser, entries| parser.flush(entries))
-    }
-
-    fn ask(&mut self, question: impl Fn(&mut dyn Parser, &mut Vec<Entry>)) -> Vec<Entry> {
-        let mut notes = Vec::new();
-        for candidate in &mut self.candidates {
-            let mut entries = Vec::new();
-            question(&mut *candidate.parser, &mut entries);
-            if self.format.is_some() {
-                return entries;
-            }
-            if entries.iter().any(|entry| matches!(entry, Entry::Progress(_))) {
-                let (format, start) = (candidate.format, candidate.start);
-                self.candidates.retain(|candidate| candidate.format.name == format.name);
-                self.format = Some(format);
-                return start.into_iter().chain(entries).collect();
-            }
-            for entry in entries {
-                match entry {
-                    Entry::Start(_) => candidate.start = Some(entry),
-                    Entry::Note(_) => notes.push(entry),
-                    _ => {}
-                }
-            }
-        }
-        notes
-    }
-}
-
-pub fn names() -> String {
-    ALL.iter().map(|format| format.name).collect::<Vec<_>>().join(", ")
 }

@@ -5,13 +5,19 @@ use super::{Format, Numbering, Parser, lightning};
 use crate::logs::entry::{BatchSize, Entry, Pace, Progress, UNTIMED};
 use crate::protocol::HiddenPauses;
 
-pub const FORMAT: Format = Format {
-    name: "NeMo",
-    numbering: Numbering::FromZero,
-    warmup_steps: 1,
-    every_rank_logs: false,
-    parser: || Box::new(Nemo),
-};
+pub const FORMAT: Format =
+    Format { name: "NeMo", numbering: Numbering::FromZero, warmup_steps: 1, every_rank_logs: false };
+
+pub fn parser() -> Box<dyn Parser> {
+    Box::new(Nemo)
+}
+
+/// NeMo 1 has the same values in its progress bar, and their time is a mean over five steps.
+pub const BAR_FORMAT: Format = Format { warmup_steps: 5, ..FORMAT };
+
+pub fn bar_parser() -> Box<dyn Parser> {
+    Box::new(|line: &str| bar_progress(line).map(Entry::Progress).or_else(|| lightning::start_or_end(line)))
+}
 
 struct Nemo;
 
@@ -36,4 +42,16 @@ fn progress(line: &str) -> Option<Progress> {
         hidden: Some(HiddenPauses::BetweenSteps),
         ..Progress::of_one_step(count(line, "global_step:", " ")?, Pace::StepSeconds(seconds))
     })
+}
+
+/// `Epoch 0: :  4%|▍  | 2/50 [00:34<01:36, global_step=1.000, train_step_timing in s=2.000]`.
+fn bar_progress(line: &str) -> Option<Progress> {
+    let seconds = amount(line, "train_step_timing in s=", ",]")?;
+    let mut step = count(line, " global_step=", ",]")?;
+    // tqdm rounds to three digits where that is shorter, as in `2e+3`.
+    if line.split_once(" global_step=")?.1.split([',', ']']).next()?.contains('e') {
+        step = lightning::step_of_bar(line).filter(|counted| counted.abs_diff(step) <= step / 100)?;
+    }
+    let progress = Progress::of_one_step(step, Pace::StepSeconds(seconds));
+    Some(Progress { hidden: Some(HiddenPauses::BetweenSteps), ..progress })
 }

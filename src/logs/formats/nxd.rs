@@ -1,8 +1,7 @@
 //! NxD Training: `Epoch 0:  20%|██  | 101/500 [06:42<26:28, 0.25it/s, global_step=100.0, throughput=16.00, …]`.
 
-use super::bar::Bar;
 use super::fields::{amount, count};
-use super::{Format, Numbering, lightning};
+use super::{Format, Numbering, Parser, lightning};
 use crate::logs::entry::{Entry, Pace, Progress};
 use crate::protocol::HiddenPauses;
 
@@ -12,8 +11,11 @@ pub const FORMAT: Format = Format {
     // `throughput` is a moving average over this many steps, and the first of them compiles.
     warmup_steps: 10,
     every_rank_logs: false,
-    parser: || Box::new(|line: &str| lightning::start_or_end(line).or_else(|| progress(line))),
 };
+
+pub fn parser() -> Box<dyn Parser> {
+    Box::new(|line: &str| lightning::start_or_end(line).or_else(|| progress(line)))
+}
 
 /// The bar shows values to three significant digits.
 const EXACT_BELOW: u64 = 1000;
@@ -22,9 +24,7 @@ fn progress(line: &str) -> Option<Entry> {
     let rate = amount(line, " throughput=", ",]")?;
     let mut step = count(line, " global_step=", ",]")?;
     if step >= EXACT_BELOW {
-        let bar = Bar::find(line)?;
-        let earlier_epochs = count(line, "Epoch ", ":")?.checked_mul(bar.total)?;
-        step = earlier_epochs.checked_add(bar.count)?.checked_sub(1)?;
+        step = lightning::step_of_bar(line)?;
     }
     let progress = Progress::of_one_step(step, Pace::SequencesPerSecond(rate));
     Some(Entry::Progress(Progress { hidden: Some(HiddenPauses::InSteps), ..progress }))

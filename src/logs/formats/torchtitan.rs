@@ -1,16 +1,17 @@
 //! torchtitan: `step: 10  loss:  8.5000  memory: 51.20GiB(64.72%)  tps: 8,192  tflops: 409.60  mfu: 41.42%`.
 
-use super::fields::{amount, clock, count};
+use super::fields::{amount, clock, count, stated};
 use super::{Format, Numbering, Parser};
-use crate::logs::entry::{Entry, Pace, Progress};
+use crate::logs::entry::{Entry, Fact, Pace, Progress};
 
-pub const FORMAT: Format = Format {
-    name: "torchtitan",
-    numbering: Numbering::AlwaysLogsStepOne,
-    warmup_steps: 1,
-    every_rank_logs: true,
-    parser: || Box::<Torchtitan>::default(),
-};
+pub const FORMAT: Format =
+    Format { name: "torchtitan", numbering: Numbering::AlwaysLogsStepOne, warmup_steps: 1, every_rank_logs: true };
+
+pub fn parser() -> Box<dyn Parser> {
+    Box::<Torchtitan>::default()
+}
+
+const SETTINGS: [(&str, Fact); 2] = [(", global batch size", Fact::Batch), (", sequence length", Fact::SeqLen)];
 
 #[derive(Default)]
 struct Torchtitan {
@@ -21,6 +22,7 @@ struct Torchtitan {
 
 impl Parser for Torchtitan {
     fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
+        entries.extend(stated(line, &SETTINGS));
         if line.contains("validate step:") {
             entries.extend(self.validation(line).map(|seconds| Entry::Paused("eval", seconds)));
         } else if let Some(progress) = progress(line) {
@@ -46,7 +48,9 @@ impl Torchtitan {
 }
 
 fn progress(line: &str) -> Option<Progress> {
-    let rate = amount(line, " tps:", " ").filter(|_| line.contains(" loss:") && line.contains(" memory:"))?;
+    // Until late 2024 the same rate was called `wps`.
+    let rate = amount(line, " tps:", " ").or_else(|| amount(line, " wps:", " "));
+    let rate = rate.filter(|_| line.contains(" loss:") && line.contains(" memory:"))?;
     let (step, pace) = (count(line, "step:", " ")?, Pace::TokensPerSecondPerDevice(rate));
     Some(Progress { measured: None, clock: clock(line), ..Progress::of_one_step(step, pace) })
 }
