@@ -224,7 +224,7 @@ def test_a_clock_that_begins_again_is_a_resume(read):
 
 
 def test_nemos_rounded_step_comes_from_its_bar(read):
-    line = "\rEpoch 0: :  20%|██  | {}/9000 [1:06:42<26:28, global_step={}, train_step_timing in s=2.000]"
+    line = "\rEpoch 0: :  20%|██  | {}/9000 [1:06:42<26:28, global_step={}, train_step_timing in s=2.000] 51it [00:20]"
     run = read(*(line.format(*it) for it in [(2000, "1999.0"), (2001, "2e+3"), (2002, "2e+3")]))
     assert [window["step"] for window in run["windows"]] == [1999, 2000, 2001]
 

@@ -11,7 +11,8 @@ pub fn start_or_end(line: &str) -> Option<Entry> {
 
 /// The step by the count of the progress bar, for when its `global_step` is rounded.
 pub fn step_of_bar(line: &str) -> Option<u64> {
-    let bar = Bar::find(line)?;
+    // What is left of a validation's bar may follow it.
+    let bar = line.split_inclusive(']').find_map(Bar::find)?;
     let earlier_epochs = count(line, "Epoch ", ":")?.checked_mul(bar.total)?;
     earlier_epochs.checked_add(bar.count)?.checked_sub(1)
 }
