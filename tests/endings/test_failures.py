@@ -78,7 +78,7 @@ def test_the_hang_before_an_exception_counts_against_goodput(daemon, tmp_path):
 
 
 def test_mfud_run_knows_the_exit_code_whatever_the_ranks_said(tmp_path):
-    done = mfud("run", "--", *script(tmp_path, "train(); train(SystemExit(4))"), cwd=tmp_path, check=False)
+    done = mfud("run", "--", *script(tmp_path, "train(SystemExit(4))"), cwd=tmp_path, check=False)
     assert (done.returncode, "rank 0 exited with code 4" in done.stderr) == (4, True)
     run = only_run(tmp_path / ".mfud")
     assert (run["state"], run["failure"]["exit_code"]) == ("lost", 4)
