@@ -86,11 +86,16 @@ fn dropping_reports_leaves_every_total_unchanged() {
 fn through_restarts_counters_never_fall_and_phases_add_up_to_all_time() {
     for seed in 0..SEEDS {
         let mut random = Rng::with_seed(seed);
-        let (mut bench, mut before) = (Bench::default(), Vec::new());
+        let (mut bench, mut before, mut run_began) = (Bench::default(), Vec::new(), 0.0);
         for life in 0..random.usize(1..5) {
             let Attempt { hello, reports } = attempt(&mut random);
             let hello = merged(hello, json!({"attempt": life.to_string()}));
+            let seen = bench.events.len();
             let mut rank = bench.try_hello(hello.clone()).unwrap();
+            if bench.events[seen..].iter().any(|event| matches!(event, Event::Superseded { .. })) {
+                assert_eq!(hello["first_step"], 0, "only a start from step 0 can be a new run; seed {seed}");
+                (before, run_began) = (Vec::new(), bench.now);
+            }
             let (began, mut t) = (bench.now, None);
             for report in reports {
                 let time = report["t"].as_f64().unwrap();
@@ -102,7 +107,7 @@ fn through_restarts_counters_never_fall_and_phases_add_up_to_all_time() {
                 bench.send(rank, report).unwrap();
                 let now = counters(&bench.rank(0));
                 assert!(now.iter().zip(&before).all(|(now, before)| now >= before), "seed {seed}");
-                assert_near(bench.rank(0).seconds.sum(), bench.now);
+                assert_near(bench.rank(0).seconds.sum(), bench.now - run_began);
                 before = now;
             }
             if random.bool() {
