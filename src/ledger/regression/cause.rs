@@ -1,25 +1,32 @@
-//! Names the cause of a drop, by what changed between the usual windows and the slow ones.
+//! Names the cause of a drop, by what changed between the usual spans and the slow ones.
+//!
+//! A new cause is a variant of [`Cause`], what it needs in [`Conditions`], and a method that is listed in [`CHECKS`].
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoStaticStr};
 
+use super::Blame;
+use super::baseline::SMALLEST_DROP;
 use super::conditions::{Conditions, RankConditions};
+use super::gauge::Rate;
+use super::spans::Span;
+use super::usual::{Sampled, Usual};
 use crate::ledger::statistics::median;
 use crate::ledger::tally::ratio;
 use crate::text::{grouped, percent};
 
 /// A change is the cause only if it can account for this share of the drop.
 const EXPLAINS: f64 = 0.4;
-/// Batch, length, cost or peak count as changed beyond this share.
-const WORKLOAD_TOLERANCE: f64 = 0.1;
 /// A rank's forward passes must take this many times as long as its peers' for it to be a straggler.
 const STRAGGLER_FACTOR: f64 = 1.05;
 /// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
 const STEP_PER_FORWARD: f64 = 1.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumIter, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumIter, IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
@@ -28,6 +35,7 @@ pub enum Cause {
     Throttling,
     Padding,
     WorkloadChange,
+    #[default]
     #[serde(other)]
     Unknown,
 }
@@ -52,31 +60,82 @@ pub struct Finding {
     pub evidence: String,
 }
 
-pub struct Comparison<'a> {
-    pub usual: &'a Conditions,
-    pub slow: &'a Conditions,
-    /// The share of MFU that was lost.
-    pub drop: f64,
+impl Finding {
+    pub fn blame(&self) -> Blame {
+        (self.cause, self.rank)
+    }
 }
 
-impl Comparison<'_> {
-    /// More padding also shortens documents, and a throttled device also straggles, so the order matters.
+/// The first that finds something is named. More padding also shortens documents, and a throttled device also
+/// straggles, so the order matters.
+const CHECKS: &[fn(&Comparison) -> Option<Finding>] =
+    &[|it| it.padding(), |it| it.throttling(), |it| it.data_wait(), |it| it.straggler(), |it| it.workload_change()];
+
+#[derive(Clone)]
+pub struct Comparison<'a> {
+    usual: &'a Conditions,
+    workload: &'a [Sampled],
+    spans: &'a [Span],
+    /// Their mean over time.
+    slow: Conditions,
+    /// The share of MFU that a cause must account for.
+    to_explain: f64,
+    /// By what share the fill of so many spans may differ from the usual by chance.
+    fill_chance: f64,
+}
+
+impl<'a> Comparison<'a> {
+    /// `drop` is the share of `rate` that `spans` lost.
+    pub fn of(usual: &'a Usual, spans: &'a [Span], rate: Rate, drop: f64) -> Comparison<'a> {
+        let (mut slow, mut seconds) = (Conditions::default(), 0.0);
+        for span in spans {
+            seconds += span.seconds;
+            slow.blend(&span.conditions, span.seconds / seconds);
+        }
+        Comparison {
+            usual: &usual.conditions,
+            workload: &usual.workload,
+            spans,
+            slow,
+            to_explain: EXPLAINS * drop.max(SMALLEST_DROP),
+            // A drop that shows only in MFU itself already points to padding.
+            fill_chance: usual.fill.chance(spans.len() as f64) * if rate == Rate::Mfu { 0.5 } else { 1.0 },
+        }
+    }
+
     pub fn diagnose(&self) -> Finding {
-        let checks = [Self::padding, Self::throttling, Self::data_wait, Self::straggler, Self::workload_change];
-        checks.iter().find_map(|check| check(self)).unwrap_or_else(|| Finding {
+        self.findings().next().unwrap_or_else(|| Finding {
             cause: Cause::Unknown,
             rank: None,
             evidence: "nothing measured on this node explains it".into(),
         })
     }
 
+    /// Whether a cause that was named before still holds. That takes less than to be named, so that it does not flap.
+    pub fn still_shows(&self, cause: Cause) -> bool {
+        let lenient = Comparison { to_explain: self.to_explain / 2.0, fill_chance: 0.0, ..self.clone() };
+        cause == Cause::WorkloadChange || lenient.findings().any(|finding| finding.cause == cause)
+    }
+
+    pub fn has_less_padding(&self) -> bool {
+        self.fill_kept().is_some_and(|kept| kept.ln() > self.fill_chance.max(self.to_explain))
+    }
+
+    fn findings(&self) -> impl Iterator<Item = Finding> {
+        CHECKS.iter().filter_map(|check| check(self))
+    }
+
     fn explains(&self, loss: f64) -> bool {
-        loss >= EXPLAINS * self.drop
+        loss >= self.to_explain
+    }
+
+    fn fill_kept(&self) -> Option<f64> {
+        ratio(self.slow.fill?, self.usual.fill.unwrap_or(1.0))
     }
 
     fn padding(&self) -> Option<Finding> {
-        let (now, usual) = (self.slow.fill?, self.usual.fill.unwrap_or(1.0));
-        self.explains(1.0 - ratio(now, usual)?).then(|| Finding {
+        let (now, usual, kept) = (self.slow.fill?, self.usual.fill.unwrap_or(1.0), self.fill_kept()?);
+        (self.explains(1.0 - kept) && -kept.ln() > self.fill_chance).then(|| Finding {
             cause: Cause::Padding,
             rank: None,
             evidence: format!("{} of the batch is padding, up from {}", percent(1.0 - now), percent(1.0 - usual)),
@@ -145,16 +204,9 @@ impl Comparison<'_> {
     }
 
     fn workload_change(&self) -> Option<Finding> {
-        let (now, usual) = (self.slow, self.usual);
-        let quantities = [
-            ("the sequence length", usual.length, now.length),
-            ("the number of tokens per step and device", usual.tokens_per_step, now.tokens_per_step),
-            ("the number of FLOPs per token", usual.flops_per_token, now.flops_per_token),
-            ("the peak in TFLOP/s", usual.peak.map(|peak| peak / 1e12), now.peak.map(|peak| peak / 1e12)),
-        ];
-        quantities.into_iter().find_map(|(what, usual, now)| {
-            let (usual, now) = (usual?, now?);
-            ((ratio(now, usual)? - 1.0).abs() > WORKLOAD_TOLERANCE).then(|| Finding {
+        self.slow.workload().into_iter().zip(self.workload).enumerate().find_map(|(index, ((what, _), usual))| {
+            let (usual, now) = usual.change(self.spans.iter().map(|span| span.conditions.workload()[index].1))?;
+            Some(Finding {
                 cause: Cause::WorkloadChange,
                 rank: None,
                 evidence: format!("{what} went from {} to {}", whole(usual), whole(now)),

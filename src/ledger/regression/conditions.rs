@@ -1,4 +1,4 @@
-//! The circumstances of a window, which are compared with the run's usual ones to find a cause.
+//! The circumstances of a span, which are compared with the run's usual ones to find a cause.
 
 use std::collections::BTreeMap;
 
@@ -50,6 +50,16 @@ impl Conditions {
             peak: over(figures.flops_per_second_per_device, figures.mfu),
             ranks,
         }
+    }
+
+    /// What the run is asked to do, each with its name in a sentence. Stored state goes by this order.
+    pub fn workload(&self) -> [(&'static str, Option<f64>); 4] {
+        [
+            ("the sequence length", self.length),
+            ("the number of tokens per step and device", self.tokens_per_step),
+            ("the number of FLOPs per token", self.flops_per_token),
+            ("the peak in TFLOP/s", self.peak.map(|peak| peak / 1e12)),
+        ]
     }
 
     /// Moves a running mean towards `other`, by `weight` of the way.

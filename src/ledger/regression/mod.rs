@@ -1,51 +1,52 @@
 //! The regression detector: whether MFU has fallen, since when, and why.
+//!
+//! Reports are cut into `spans`. A `gauge` holds them against the `baseline` until they prove healthy or show a drop.
+//! A drop gets a `cause`, goes on the `record` unless it is `routine`, and is followed as an `episode` until it is over.
 
 mod baseline;
 mod cause;
 mod conditions;
+mod episode;
+mod follow;
+mod gauge;
+mod noise;
+mod record;
+mod routine;
+mod series;
 mod spans;
 #[cfg(test)]
 mod tests;
+mod usual;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use baseline::Baseline;
+use baseline::{Baseline, Level, SPANS_KEPT};
 pub use cause::Cause;
-use cause::Comparison;
-use conditions::{Conditions, RankConditions};
+use cause::{Comparison, Finding};
+use conditions::RankConditions;
+use episode::Episode;
+use gauge::{Gauge, Rate};
+use record::Record;
+pub use record::Regression;
+use routine::{Routine, Spell};
 use serde::{Deserialize, Serialize};
+use series::{Point, overall};
 pub(super) use spans::OpenSpan;
 use spans::{Gatherer, Span};
-use strum::IntoEnumIterator;
+use usual::Usual;
 
 use super::rank::Rank;
-use super::statistics::{mean, median};
-use super::window::{RankWindow, Window};
-use crate::text::{grouped, percent};
+use super::window::RankWindow;
 
-/// Windows that a verdict rests on. All but one of them must be low, so that a few slow windows raise no alarm.
+/// Spans that the quickest verdict rests on. All but one of them must be low, so that a few slow ones raise no alarm.
 const EVIDENCE: usize = 5;
-/// The usual circumstances are a running mean over about this many healthy windows.
-const USUAL_WINDOWS: usize = 200;
-const REGRESSIONS_KEPT: usize = 64;
+/// A drop must have cost this many seconds, which a few hiccups of the host do not.
+const SECONDS_LOST: f64 = 0.5;
+/// Stalls that begin within so many spans are usual for the run.
+const FIRST_SPANS: usize = 30;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Regression {
-    /// The step that closed the first slow window, and when it did.
-    pub step: u64,
-    pub time: f64,
-    pub cause: Cause,
-    /// The rank to blame, if there is one.
-    pub rank: Option<u32>,
-    pub baseline: f64,
-    pub mfu: f64,
-    /// All of it in a sentence.
-    pub summary: String,
-    pub ended_step: Option<u64>,
-    /// It ended because its level was taken as the new baseline, not because the run recovered.
-    #[serde(default)]
-    pub accepted: bool,
-}
+/// A cause, and the rank that it points to.
+type Blame = (Cause, Option<u32>);
 
 /// The settings that a verdict depends on.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,74 +56,67 @@ pub struct Rules {
     pub accept_after: Option<f64>,
 }
 
+/// Journals store it, so every field, here and within, keeps its name and meaning or is dropped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Detector {
-    baseline: Baseline,
-    usual: Conditions,
-    healthy_windows: usize,
-    /// Windows that are not yet judged. They join the baseline only once it is clear that no regression began with them.
+    mfu: Gauge,
+    with_padding: Gauge,
+    usual: Usual,
+    episode: Option<Episode>,
+    routine: Routine,
+    record: Record,
+    /// The expected MFU that is in force, and one that an accepted regression has put out of force.
+    expected: Option<f64>,
+    overruled: Option<f64>,
+    step: u64,
+    spans: u64,
+    /// The spans of the episode, or else those that may yet turn out to be the start of one.
     #[serde(skip)]
-    recent: VecDeque<Span>,
+    recent: Vec<Span>,
     #[serde(skip)]
     gatherer: Gatherer,
-    step: u64,
-    open_seconds: f64,
-    /// The first window after a start still holds compilation and cold caches.
-    past_first_window: bool,
-    regressions: VecDeque<Regression>,
-    /// The MFU that the open regression has sunk to.
-    depth: f64,
-    totals: BTreeMap<Cause, u64>,
 }
 
 impl Detector {
-    /// What the run normally reaches: `expected` if that is given, else what was learnt.
+    /// What the run normally reaches: `expected` if that is given and in force, else what was learnt.
     pub fn baseline(&self, expected: Option<f64>) -> Option<f64> {
-        expected.or(self.baseline.level())
+        self.in_force(expected).or(self.mfu.baseline.level().map(|level| level.overall))
     }
 
     pub fn regressions(&self) -> impl Iterator<Item = &Regression> {
-        self.regressions.iter()
+        self.record.regressions.iter()
     }
 
     /// How many regressions have begun, with a zero for each cause that has had none.
     pub fn totals(&self) -> BTreeMap<Cause, u64> {
-        Cause::iter().map(|cause| (cause, self.totals.get(&cause).copied().unwrap_or(0))).collect()
+        self.record.totals()
     }
 
-    /// The trainer starts again. What it normally reaches stays the same.
+    /// The trainer starts again, perhaps from an earlier step. What it normally reaches stays the same.
     pub fn restart(&mut self) {
-        self.past_first_window = false;
         self.gatherer = Gatherer::default();
     }
 
     /// Closes the open regression as accepted, and takes the present level as the baseline.
     pub fn accept(&mut self) -> Option<Regression> {
-        self.open()?.accepted = true;
-        (self.baseline, self.healthy_windows) = (Baseline::at(self.depth), 0);
-        self.end(self.step)
+        self.record.open()?;
+        self.adopt();
+        self.record.changes.pop()
     }
 
     /// Takes what a rank has done, after each of its reports.
-    #[allow(dead_code, reason = "a run feeds either reports or windows")]
     pub fn note(&mut self, now: f64, rank: &mut Rank) {
         let span = rank.step().and_then(|step| rank.attempt.open_span.close(now, step, &rank.hello));
         self.gatherer.add(rank.hello.rank, span);
     }
 
-    /// Judges the spans that are due. Returns the regressions that began or ended, in their order.
-    #[allow(dead_code, reason = "a run feeds either reports or windows")]
+    /// Judges the spans that are due. Returns the regressions that began, changed or ended, in their order.
     pub fn judge(&mut self, now: f64, rules: Rules) -> Vec<Regression> {
-        let mut changes = Vec::new();
         while let Some(span) = self.gatherer.pop_due(now) {
-            self.open_seconds += span.seconds;
-            changes.extend(self.take(span, rules.expect_mfu));
-            if rules.accept_after.is_some_and(|after| self.open_seconds >= after) {
-                changes.extend(self.accept());
-            }
+            self.take(span, rules);
         }
-        changes
+        std::mem::take(&mut self.record.changes)
     }
 
     /// The share of a window's time lost to slow clocks. Synchronous ranks all wait for the slowest.
@@ -130,130 +124,152 @@ impl Detector {
     /// A device at its power cap clocks down when it is fed better, so no more is lost than MFU is under its baseline.
     pub(super) fn clock_loss(&self, ranks: &[RankWindow], mfu: Option<f64>) -> f64 {
         let losses = ranks.iter().map(|window| {
-            RankConditions::of(window.stage, &window.tally, &window.readings).clock_loss(&self.usual.rank(window.rank))
+            let now = RankConditions::of(window.stage, &window.tally, &window.readings);
+            now.clock_loss(&self.usual.conditions.rank(window.rank))
         });
-        let drop = mfu.zip(self.baseline.level()).map_or(0.0, |(mfu, level)| 1.0 - mfu / level);
+        let drop = mfu.zip(self.baseline(None)).map_or(0.0, |(mfu, level)| 1.0 - mfu / level);
         losses.fold(0.0, f64::max).min(drop).max(0.0)
     }
 
-    /// Takes a window. Returns the regression that ends with it, then the one that begins.
-    #[allow(dead_code, reason = "a run feeds either reports or windows")]
-    pub fn observe(&mut self, window: &Window, expected: Option<f64>) -> Vec<Regression> {
-        let past_first_window = std::mem::replace(&mut self.past_first_window, true);
-        let Some(mfu) = window.figures.mfu.filter(|_| past_first_window && !window.implausible) else {
-            return Vec::new();
+    fn take(&mut self, span: Span, rules: Rules) {
+        (self.step, self.spans, self.expected) = (span.step, self.spans + 1, self.in_force(rules.expect_mfu));
+        if self.episode.is_some() {
+            self.follow(span, rules);
+        } else if self.level(Rate::Mfu).is_some() {
+            self.watch(span);
+        } else {
+            self.learn(&span);
+        }
+    }
+
+    fn in_force(&self, expected: Option<f64>) -> Option<f64> {
+        expected.filter(|_| expected != self.overruled)
+    }
+
+    fn gauge(&self, rate: Rate) -> &Gauge {
+        if rate == Rate::Mfu { &self.mfu } else { &self.with_padding }
+    }
+
+    fn level(&self, rate: Rate) -> Option<Level> {
+        match self.expected {
+            Some(expected) => (rate == Rate::Mfu).then_some(Level::flat(expected)),
+            None => self.gauge(rate).baseline.level(),
+        }
+    }
+
+    fn learn(&mut self, span: &Span) {
+        self.mfu.baseline.learn(span.point(Rate::Mfu));
+        if span.with_padding > span.mfu {
+            self.with_padding.baseline.learn(span.point(Rate::WithPadding));
+        }
+        self.usual.learn(span);
+    }
+
+    /// Takes a span of a run that was healthy so far.
+    fn watch(&mut self, span: Span) {
+        let levels = [Rate::Mfu, Rate::WithPadding].map(|rate| (rate, self.level(rate)));
+        for (gauge, (rate, level)) in [&mut self.mfu, &mut self.with_padding].into_iter().zip(levels) {
+            level.into_iter().for_each(|level| gauge.note(span.point(rate), level));
+        }
+        self.recent.push(span);
+        if let Some((rate, onset)) = self.find_drop() {
+            self.recent.drain(..onset).for_each(|span| self.usual.learn(&span));
+            self.begin(rate, None);
+            return;
+        }
+        // Spans under suspicion stay out of the baseline, or stalls would be learnt as usual before they are proved.
+        let held = match self.expected {
+            _ if self.mfu.behind + self.with_padding.behind == 0.0 => 0,
+            Some(_) => SPANS_KEPT,
+            None if self.mfu.baseline.seen() < FIRST_SPANS => 0,
+            None => SPANS_KEPT.min(self.mfu.baseline.seen() * 3 / 2),
         };
-        let conditions = Conditions::of(window.ranks.iter().map(|w| (w.rank, w.stage, &w.tally, &w.readings)));
-        self.take(Span { step: window.step, time: window.time, seconds: 0.0, mfu, conditions }, expected)
+        let cleared: Vec<Span> = self.recent.drain(..self.recent.len().saturating_sub(held.max(EVIDENCE))).collect();
+        cleared.iter().for_each(|span| self.learn(span));
     }
 
-    fn take(&mut self, observation: Span, expected: Option<f64>) -> Vec<Regression> {
-        self.step = observation.step;
-        let was_open = self.open().is_some();
-        let Some(change) = self.verdict(observation, expected) else { return Vec::new() };
-        let replaced = self.regressions.iter().nth_back(1).filter(|_| was_open && change.ended_step.is_none());
-        replaced.cloned().into_iter().chain([change]).collect()
-    }
-
-    fn verdict(&mut self, observation: Span, expected: Option<f64>) -> Option<Regression> {
-        let step = observation.step;
-        let Some(level) = self.baseline(expected) else {
-            // A regression is open here only after a change of workload, and lasts until its new baseline is known.
-            self.learn(&observation);
-            return self.baseline.level().and_then(|_| self.end(step));
+    /// The rate that has dropped, and the first of the recent spans in which it did.
+    fn find_drop(&self) -> Option<(Rate, usize)> {
+        let onset = |rate: Rate| {
+            let (gauge, level) = (self.gauge(rate), self.level(rate)?);
+            let points = points(&self.recent, rate);
+            let lost = |onset: usize| points[onset..].iter().map(|point| point.lost(level.typical)).sum::<f64>();
+            let sudden = gauge.sudden_drop(&points, level.typical).filter(|&onset| lost(onset) >= SECONDS_LOST);
+            sudden.or_else(|| gauge.lasting_loss(&points, level.overall))
         };
-        self.recent.push_back(observation);
-        if self.recent.len() > EVIDENCE
-            && let Some(oldest) = self.recent.pop_front()
-            && self.open().is_none()
-        {
-            self.learn(&oldest);
+        let drop = |rate: Rate, onset: usize| self.drop_of(&self.recent[onset..], rate).unwrap_or(0.0);
+        // With less padding a device may well be less busy, and yet do more.
+        let padded =
+            onset(Rate::WithPadding).filter(|&onset| 2.0 * drop(Rate::Mfu, onset) > drop(Rate::WithPadding, onset));
+        match (onset(Rate::Mfu), padded) {
+            (Some(onset), Some(other)) if 2.0 * drop(Rate::WithPadding, other) < drop(Rate::Mfu, onset) => {
+                Some((Rate::Mfu, onset))
+            }
+            (_, Some(onset)) => Some((Rate::WithPadding, onset)),
+            (onset, None) => Some((Rate::Mfu, onset?)),
         }
-        if self.recent.len() < EVIDENCE {
-            return None;
-        }
-        let Some(blame) = self.open().map(|open| (open.cause, open.rank)) else {
-            let regression = self.diagnose(level, level, expected)?;
-            return Some(self.begin(regression, expected));
-        };
-        if median(self.drops_from(level))? < self.baseline.threshold() / 2.0 {
-            return self.end(step);
-        }
-        // One regression must not hide the next: a further drop with a cause of its own takes its place.
-        let further = self.diagnose(self.depth, level, expected)?;
-        self.depth = further.mfu;
-        (further.cause != Cause::Unknown && (further.cause, further.rank) != blame).then(|| {
-            self.open().into_iter().for_each(|open| open.ended_step = Some(further.step));
-            self.begin(further, expected)
-        })
     }
 
-    fn drops_from(&self, level: f64) -> impl Iterator<Item = f64> {
-        self.recent.iter().map(move |observation| 1.0 - observation.mfu / level)
+    fn drop_of(&self, spans: &[Span], rate: Rate) -> Option<f64> {
+        Some(1.0 - overall(&points(spans, rate))? / self.level(rate)?.overall)
     }
 
-    fn learn(&mut self, observation: &Span) {
-        self.baseline.learn(observation.mfu);
-        self.healthy_windows = USUAL_WINDOWS.min(self.healthy_windows + 1);
-        self.usual.blend(&observation.conditions, 1.0 / self.healthy_windows as f64);
+    fn compare<'a>(&'a self, spans: &'a [Span], rate: Rate) -> Option<Comparison<'a>> {
+        Some(Comparison::of(&self.usual, spans, rate, self.drop_of(spans, rate)?))
     }
 
-    fn open(&mut self) -> Option<&mut Regression> {
-        self.regressions.back_mut().filter(|regression| regression.ended_step.is_none())
-    }
-
-    /// The regression from the baseline `level` that the recent windows show, if they are clearly under `bar`.
-    fn diagnose(&self, bar: f64, level: f64, expected: Option<f64>) -> Option<Regression> {
-        let threshold = self.baseline.threshold();
-        let low = bar * (1.0 - (threshold / 2.0).max(baseline::SMALLEST_DROP));
-        let slow_windows = || self.recent.iter().filter(|observation| observation.mfu < low);
-        if slow_windows().count() < EVIDENCE - 1 || mean(self.drops_from(bar))? <= threshold {
-            return None;
+    /// Makes the recent spans an episode, in the place of the one that is under way.
+    fn begin(&mut self, rate: Rate, known: Option<(Finding, u64, f64)>) -> Option<()> {
+        let first = self.recent.first()?;
+        let (finding, step, time) =
+            known.or_else(|| Some((self.compare(&self.recent, rate)?.diagnose(), first.step, first.time)))?;
+        let (level, mfu) = (self.level(Rate::Mfu)?.overall, overall(&points(&self.recent, Rate::Mfu))?);
+        let regression = Regression::new((step, time), level, self.expected.is_some(), mfu, finding);
+        let mut episode = Episode::begin(rate, &self.recent, self.level(rate)?.overall, &self.gauge(rate).baseline);
+        let replaces = self.record.open().is_some();
+        self.end(step, false);
+        match self.routine.grace(regression.cause, episode.loss(), self.spans).filter(|_| !replaces) {
+            Some(spans) => episode.untold = Some((regression, spans)),
+            None => self.record.begin(regression),
         }
-        let mut slow = Conditions::default();
-        for (i, observation) in slow_windows().enumerate() {
-            slow.blend(&observation.conditions, 1.0 / (i + 1) as f64);
-        }
-        let onset = slow_windows().next()?;
-        let mfu = median(slow_windows().map(|observation| observation.mfu))?;
-        let finding = Comparison { usual: &self.usual, slow: &slow, drop: 1.0 - mfu / level }.diagnose();
-        let (from, to, at) = (percent(level), percent(mfu), grouped(onset.step));
-        Some(Regression {
-            step: onset.step,
-            time: onset.time,
-            cause: finding.cause,
-            rank: finding.rank,
-            baseline: level,
-            mfu,
-            summary: match expected {
-                Some(_) => format!("MFU is {to} since step {at}, under the expected {from}: {}", finding.evidence),
-                None => format!("MFU fell from {from} to {to} at step {at}: {}", finding.evidence),
-            },
-            ended_step: None,
-            accepted: false,
-        })
+        self.episode = Some(episode);
+        Some(())
     }
 
-    fn begin(&mut self, regression: Regression, expected: Option<f64>) -> Regression {
-        (self.depth, self.open_seconds) = (regression.mfu, 0.0);
-        *self.totals.entry(regression.cause).or_default() += 1;
-        if self.regressions.len() == REGRESSIONS_KEPT {
-            self.regressions.pop_front();
+    fn recover(&mut self) {
+        let cause = self.current().map(|regression| regression.cause);
+        let episode = self.end(self.step, false).unwrap_or_default();
+        if let Some(cause) = cause {
+            let began = self.spans.saturating_sub(episode.spans as u64);
+            self.routine.note(Spell { cause, loss: episode.loss(), spans: episode.spans - episode.recovering, began });
         }
-        self.regressions.push_back(regression.clone());
-        if regression.cause == Cause::WorkloadChange && expected.is_none() {
-            (self.baseline, self.healthy_windows) = (Baseline::default(), 0);
-            self.recent.clear();
-        }
-        regression
-    }
-
-    fn end(&mut self, step: u64) -> Option<Regression> {
-        let regression = self.open()?;
-        regression.ended_step = Some(step.max(regression.step));
-        let ended = regression.clone();
-        // Some of these are still slow, and must neither join the baseline nor start the next regression.
+        // If the next spans are still under the baseline, they begin a smaller regression.
         self.recent.clear();
-        Some(ended)
     }
+
+    /// Ends the open regression, and starts the baseline anew from its spans.
+    fn adopt(&mut self) {
+        let episode = self.end(self.step, true).unwrap_or_default();
+        let present = episode.present(Rate::Mfu);
+        self.mfu.baseline = Baseline::of(&present);
+        self.with_padding.baseline = match self.with_padding.baseline.level() {
+            Some(_) => Baseline::of(&episode.present(Rate::WithPadding)),
+            None => Baseline::default(),
+        };
+        self.usual = Usual::default();
+        let older = self.recent.len().saturating_sub(present.len());
+        self.recent.drain(..).skip(older).for_each(|span| self.usual.learn(&span));
+        self.overruled = self.expected.take().or(self.overruled);
+    }
+
+    fn end(&mut self, step: u64, accepted: bool) -> Option<Episode> {
+        let episode = self.episode.take();
+        self.record.end(step, episode.as_ref().map_or(0, |episode| episode.highest_step), accepted);
+        (self.mfu.behind, self.with_padding.behind) = (0.0, 0.0);
+        episode
+    }
+}
+
+fn points(spans: &[Span], rate: Rate) -> Vec<Point> {
+    spans.iter().map(|span| span.point(rate)).collect()
 }

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::conditions::Conditions;
+use super::gauge::Rate;
+use super::series::Point;
 use crate::ledger::hardware::{Meter, Readings};
+use crate::ledger::pricing::Flops;
 use crate::ledger::tally::{Fraction, Tally};
 use crate::ledger::window::PATIENCE_SECONDS;
 use crate::protocol::Hello;
@@ -24,7 +27,15 @@ pub struct Span {
     /// Of training time.
     pub seconds: f64,
     pub mfu: f64,
+    /// What MFU would be if padding were work.
+    pub with_padding: f64,
     pub conditions: Conditions,
+}
+
+impl Span {
+    pub fn point(&self, rate: Rate) -> Point {
+        Point(if rate == Rate::Mfu { self.mfu } else { self.with_padding }, self.seconds)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -118,12 +129,16 @@ impl Gatherer {
 
 fn join(ranks: &[RankSpan]) -> Option<Span> {
     // Per second, so that a rank whose span is longer does not count for more.
-    let rates = ranks.iter().filter(|span| span.tally.mfu().is_some()).map(|RankSpan { tally, .. }| Fraction {
-        top: tally.with_peak.flops.model / tally.step_seconds.top,
-        bottom: tally.with_peak.capacity.train / tally.step_seconds.top,
-    });
+    let share_of_peak = |flops: fn(&Flops) -> f64| {
+        let rates = ranks.iter().map(|RankSpan { tally, .. }| Fraction {
+            top: flops(&tally.with_peak.flops) / tally.step_seconds.top,
+            bottom: tally.with_peak.capacity.train / tally.step_seconds.top,
+        });
+        Fraction::sum(rates).value()
+    };
     Some(Span {
-        mfu: Fraction::sum(rates).value().filter(|mfu| *mfu <= 1.0)?,
+        mfu: share_of_peak(|flops| flops.model).filter(|mfu| *mfu <= 1.0)?,
+        with_padding: share_of_peak(|flops| flops.model + flops.padding)?,
         step: ranks.iter().map(|span| span.step).max()?,
         time: ranks.iter().map(|span| span.time).reduce(f64::max)?,
         seconds: ranks.iter().map(|span| span.tally.step_seconds.top).sum::<f64>() / ranks.len() as f64,

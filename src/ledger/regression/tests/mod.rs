@@ -1,2 +1,19 @@
+//! `MFUD_SEEDS=100 cargo test regression -- --nocapture` prints how often the detector is right.
+
 mod causes;
+mod lifetime;
 mod rates;
+mod shapes;
+mod trainer;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+/// Asserts that `trial` holds for `percent` of the seeds. Of the ten that run by default, that is nine.
+#[track_caller]
+fn holds_for_seeds(claim: &str, percent: usize, trial: impl Fn(StdRng) -> bool) {
+    let seeds: usize = std::env::var("MFUD_SEEDS").map_or(10, |seeds| seeds.parse().expect("MFUD_SEEDS is a number"));
+    let held = (0..seeds as u64).filter(|&seed| trial(StdRng::seed_from_u64(seed))).count();
+    println!("{held} of {seeds} seeds: {claim}");
+    assert!(held >= percent * seeds / 100, "{claim}");
+}

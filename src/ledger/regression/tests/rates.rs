@@ -1,12 +1,12 @@
-//! How often the detector is right, over seeded noise. `cargo test rates -- --nocapture` prints the rates.
+//! How often the detector is right, over Gaussian noise. A window is one span here.
 
+use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use crate::ledger::regression::{Detector, Span};
+use super::holds_for_seeds;
+use crate::ledger::regression::{Detector, Rules, Span};
 
-const SEEDS: u64 = 100;
 const HEALTHY: usize = 100;
 
 /// A run at 40% whose windows scatter by `noise` of that, each correlated with the one before.
@@ -24,8 +24,8 @@ impl Run {
         let fresh: f64 = self.random.sample(StandardNormal);
         self.deviation = self.correlation * self.deviation + (1.0 - self.correlation.powi(2)).sqrt() * fresh;
         let mfu = 0.4 * (level + self.noise * self.deviation);
-        self.detector.verdict(Span { mfu, ..Span::default() }, None);
-        self.detector.open().is_some()
+        self.detector.take(Span { mfu, with_padding: mfu, seconds: 16.0 / mfu, ..Span::default() }, Rules::default());
+        self.detector.record.open().is_some()
     }
 
     fn stays_quiet(&mut self, windows: usize) -> bool {
@@ -39,16 +39,9 @@ impl Run {
 
 #[track_caller]
 fn holds(claim: &str, noise: f64, correlation: f64, trial: impl Fn(&mut Run) -> bool) {
-    let run = |seed| Run {
-        detector: Detector::default(),
-        random: StdRng::seed_from_u64(seed),
-        noise,
-        correlation,
-        deviation: 0.0,
-    };
-    let held = (0..SEEDS).filter(|&seed| trial(&mut run(seed))).count();
-    println!("{held} of {SEEDS} seeds: noise {noise}, correlation {correlation}: {claim}");
-    assert!(held as u64 * 100 >= 95 * SEEDS);
+    holds_for_seeds(&format!("noise {noise}, correlation {correlation}: {claim}"), 95, |random| {
+        trial(&mut Run { detector: Detector::default(), random, noise, correlation, deviation: 0.0 })
+    });
 }
 
 #[test]
