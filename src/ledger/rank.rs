@@ -231,6 +231,11 @@ impl Rank {
                 } else if interval.steps > 0 && interval.pauses.is_empty() {
                     self.attempt.stall_timer.note_training(now);
                 }
+                // The readings of a pause that was not announced cannot be told from those of training.
+                if !interval.pauses.is_empty() && self.attempt.pause.is_none() {
+                    self.attempt.meter.discard();
+                    self.attempt.open_span.meter.discard();
+                }
                 self.attempt.waiting.0.push_back(Waiting { from, interval, hidden_pauses });
             }
             None => {
@@ -335,11 +340,6 @@ impl Rank {
         self.counters.progress.advance(from + interval.steps, train);
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
         let mut tally = Tally { seconds, hidden_pauses, measured: interval.measured, ..Tally::default() };
-        let undisturbed = tally.seconds.pauses.is_empty();
-        if !undisturbed && self.attempt.pause.is_none() {
-            self.attempt.meter.discard();
-            self.attempt.open_span.meter.discard();
-        }
 
         if let Some(carried) = self.attempt.carried.take() {
             interval.absorb(&carried);
