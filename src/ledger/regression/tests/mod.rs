@@ -9,7 +9,7 @@ mod trainer;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-/// Asserts that `trial` holds for `percent` of the seeds. Of the ten that run by default, that is nine.
+/// Asserts that `trial` holds for `percent` of the seeds. Ten run by default, and the count is rounded down.
 #[track_caller]
 #[allow(clippy::disallowed_methods, reason = "only the number of seeds comes from outside")]
 fn holds_for_seeds(claim: &str, percent: usize, trial: impl Fn(StdRng) -> bool) {

@@ -55,7 +55,9 @@ fn random_stalls_are_one_regression_while_they_last() {
 
 #[test]
 fn stalls_that_a_run_always_had_or_has_thrice_are_no_regression() {
-    holds("one step in five has always waited", 1, 0.01, |run| {
+    // The first steps of some runs are free of stalls by chance, and those runs do get slower.
+    holds_for_seeds("log_every 1, noise 0.01: one step in five has always waited", 85, |random| {
+        let mut run = Trainer::new(random, 1, 0.01);
         run.train(1000, |_, random| waits(if random.random_bool(0.2) { 2.0 } else { 0.0 })).told(&[])
     });
     holds("each 50th step has always taken a minute", 1, 0.01, |run| {
