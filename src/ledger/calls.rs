@@ -15,6 +15,8 @@ use crate::protocol::{CallCounts, CallKind, Hello, Recorded, Unit};
 
 /// A config's count is confirmed by a recording that is within this share of it.
 const AGREEMENT: f64 = 0.01;
+/// To recompute under LoRA, PEFT has the first layer's input take a gradient that nothing needs. This allows for it.
+const IDLE_GRADIENT: f64 = 0.02;
 /// Work that cannot be priced exactly becomes an assumption beyond this share.
 const NOTABLE: f64 = 0.03;
 
@@ -114,10 +116,11 @@ impl Kind {
         let count = has_config.then(|| pricer.count(&workload, recompute)).flatten();
         let mut kind =
             Kind { described: CallKind { model: None, lora: None, ..described.clone() }, count, check: None };
+        let slack = if described.lora.is_some() && recompute == Recompute::Full { IDLE_GRADIENT } else { 0.0 };
         kind.check = kind.counted().map(|counted| match described.recorded.first() {
             // transformers runs every expert of Llama 4 on every token, and only the chosen ones are model FLOPs.
             Some(_) if counted.model_type.starts_with("llama4") => FlopsCheck::Unchecked,
-            Some(recorded) if agree(&counted.cost, hello.share(), recorded) => FlopsCheck::Agrees,
+            Some(recorded) if agree(&counted.cost, hello.share(), recorded, slack) => FlopsCheck::Agrees,
             Some(_) => FlopsCheck::Differs,
             None => FlopsCheck::Unchecked,
         });
@@ -237,18 +240,19 @@ fn load(fed: &CallCounts) -> Load {
 }
 
 /// Whether a config's count and a recording say the same of a batch like the recorded one, without padding.
-fn agree(cost: &Cost, share: f64, recorded: &Recorded) -> bool {
+fn agree(cost: &Cost, share: f64, recorded: &Recorded, slack: f64) -> bool {
     let fed = with_padding(&recorded.fed, ratio(recorded.fed.slots, recorded.fed.samples).unwrap_or(0.0));
     let flops = |attention: bool| -> f64 {
         let rates = recorded.rates.iter().filter(|(unit, _)| is_attention(unit) == attention);
         rates.map(|(&unit, cost)| cost.flops * amount(unit, &fed) / share).sum()
     };
     let (config, products, attention) = (cost.by_category(&load(&fed)), flops(false), flops(true));
-    let tolerance = AGREEMENT * (config.linear + config.attention + config.other);
+    let whole = config.linear + config.attention + config.other;
     // Attention may run in a kernel that is not recorded. So may a scan, or it is done as several times as many products.
     let excess = products - config.linear + if attention > 0.0 { attention - config.attention } else { 0.0 };
     let scans = if fed.elements > 0.0 { config.other..=config.other } else { 0.0..=8.0 * config.other };
-    fed.tokens > 0.0 && (scans.start() - tolerance..=scans.end() + tolerance).contains(&excess)
+    fed.tokens > 0.0
+        && (scans.start() - AGREEMENT * whole..=scans.end() + (AGREEMENT + slack) * whole).contains(&excess)
 }
 
 /// Whether two sets of calls were fed as much for each call.

@@ -10,11 +10,15 @@ use super::tree::Tree;
 use super::weights::Operands;
 use super::{Shape, Term};
 
+/// Takes the backward pass of calls that were made before the recording began, which is then left out.
+const EARLIER_CALL: u32 = u32::MAX;
+
 /// What a node inherits from those around it. Nodes are named by their place.
 #[derive(Clone, Copy, Default)]
 struct Context {
     call: u32,
     in_marker: bool,
+    /// Inside an optimizer's step, or between a backward pass and the next call: a recording may begin inside a step.
     in_optimizer: bool,
     /// The innermost turn of the autograd engine.
     evaluate: Option<usize>,
@@ -56,6 +60,7 @@ pub fn collect(tree: &Tree) -> (BTreeMap<u32, Vec<Term>>, Vec<Operands>) {
         let visible = entry.term.flops * entry.visible_share;
         calls.entry(entry.call).or_default().push(Term { visible: visible.round(), ..entry.term });
     }
+    calls.remove(&EARLIER_CALL);
     // Calls with the same tensors are one model's, and its weights must not stand in for others of their size.
     (calls, operands.into_values().collect::<BTreeSet<_>>().into_iter().flatten().collect())
 }
@@ -69,9 +74,10 @@ fn markers(tree: &Tree) -> impl Iterator<Item = u32> {
 
 fn survey(tree: &Tree) -> (Vec<Context>, Graph) {
     let (mut contexts, mut graph) = (vec![Context::default(); tree.nodes.len()], Graph::default());
-    let mut latest_call = markers(tree).next().unwrap_or(0);
+    let (mut latest_call, has_markers) = markers(tree).next().map_or((0, false), |first| (first, true));
     // Operators show the next autograd node's number until it is taken, so the last to show it made that node.
     let mut last_to_show = HashMap::new();
+    let mut is_after_backward = false;
     for &place in &tree.begun {
         let node = &tree.nodes[place];
         let mut context = tree.parents[place].map_or_else(Context::default, |parent| contexts[parent]);
@@ -102,7 +108,9 @@ fn survey(tree: &Tree) -> (Vec<Context>, Graph) {
             context.takes_gradient |= node.is_aten;
             context.function = if node.is_aten { context.function } else { Some(place) };
         }
+        is_after_backward = !context.in_marker && (is_after_backward || context.evaluate.is_some());
         if !context.in_marker {
+            context.in_optimizer |= is_after_backward && has_markers;
             context.call = latest_call;
         }
         contexts[place] = context;
@@ -130,6 +138,7 @@ struct Book<'a> {
     /// Nodes whose autograd node has run, and all inside them.
     differentiated: HashSet<usize>,
     recomputed_in_function: HashSet<usize>,
+    has_markers: bool,
     entries: Vec<Entry>,
     entry_of: HashMap<usize, usize>,
     /// Within a call, and under `None` within all.
@@ -156,7 +165,19 @@ impl<'a> Book<'a> {
         }
         let recomputed_in_function = regions.values().flat_map(recomputation::Region::recomputed).collect();
         let (entries, entry_of, alike, operands) = Default::default();
-        Book { tree, contexts, graph, differentiated, recomputed_in_function, entries, entry_of, alike, operands }
+        let has_markers = markers(tree).next().is_some();
+        Book {
+            tree,
+            contexts,
+            graph,
+            has_markers,
+            differentiated,
+            recomputed_in_function,
+            entries,
+            entry_of,
+            alike,
+            operands,
+        }
     }
 
     fn enter(&mut self, place: usize, work: &Work) {
@@ -221,8 +242,11 @@ impl<'a> Book<'a> {
         let mut place = turn;
         // A checkpoint's nodes are made in the turn of another node. The limit is far above any real nesting.
         for _ in 0..8 {
-            let Some(maker) = self.contexts[place].evaluate.and_then(|turn| self.maker(turn)) else { break };
-            place = maker;
+            match self.contexts[place].evaluate.and_then(|turn| self.graph.makers.get(&turn)) {
+                Some(&Some(maker)) => place = maker,
+                Some(None) if self.has_markers => return EARLIER_CALL,
+                _ => break,
+            }
         }
         self.contexts[place].call
     }

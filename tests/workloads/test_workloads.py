@@ -104,7 +104,7 @@ def test_a_guess_at_how_work_scales_is_an_assumption(reports):
 
 
 def test_recording_says_nothing_and_leaves_no_file(job):
-    assert "execution_trace" not in job.output and "failed" not in job.output
+    assert "execution_trace" not in job.output and "training goes on" not in job.output
     assert {path.name for path in job.folder.iterdir()} == {
         "alone.json",
         "tracked.json",

@@ -66,7 +66,7 @@ class Kind:
         self.id, self.size, self.trains = str(number), fed.size, trains
         self.family = family
         """The same for kinds that differ only in size."""
-        self.attempts = 0
+        self.attempts, self.last_failure = 0, "the run ended before it was recorded"
         self.first_step: int | None = None
         """The first complete step that had such a call."""
         self.is_wanted = True
@@ -74,9 +74,12 @@ class Kind:
         whole = callee.whole()
         found = _model.describe(whole)
         config = found.get("model")
-        self._module = weakref.ref(_model.config_owner(whole)) if config and "model" not in declared else None
-        if config:
+        self._corrected = None
+        if config and "model" not in declared:
             config.pop("mfud_module", None)  # a recording is to check the config as it is
+            owner = _model.config_owner(whole)
+            self._corrected = {**config, "mfud_module": _model.shown_by_module(owner, with_size=True)}
+            _model.drop_pruned_layers(owner, self._corrected)
         self.described: dict[str, Any] = {
             "name": callee.name,
             "main": call.is_main,
@@ -92,9 +95,8 @@ class Kind:
         if self.described["recorded"]:
             return
         self.described["unrecorded"] = _job.label(why)
-        if (owner := self._module and self._module()) is not None:
-            _model.drop_pruned_layers(owner, self.described["model"])
-            self.described["model"]["mfud_module"] = _model.shown_by_module(owner, with_size=True)
+        if self._corrected:
+            self.described["model"] = self._corrected
 
 
 class Kinds:

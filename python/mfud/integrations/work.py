@@ -156,7 +156,7 @@ class Work:
 
     def _try_again(self, kinds: set[Kind], why: str) -> None:
         for kind in kinds:
-            kind.attempts += 1
+            kind.attempts, kind.last_failure = kind.attempts + 1, why
             kind.is_wanted = kind.attempts < _MOST_ATTEMPTS and not kind.described["recorded"]
             if not kind.is_wanted:
                 self._give_up(kind, why)
@@ -255,7 +255,7 @@ class Work:
         self._talk_until(deadline, lambda: not self._unanswered)
         self._stop_waiting("the daemon did not answer its recording")
         for kind in tuple(self._unsettled):
-            self._give_up(kind, "the run ended before it was recorded")
+            self._give_up(kind, kind.last_failure)
         # The older connection must stay open until the last hello is read, or the rank would show as lost.
         if self._is_understood or self._link.accepts("recording"):
             deadline = max(deadline, monotonic() + 1)
