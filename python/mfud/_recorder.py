@@ -61,7 +61,7 @@ class Recorder:
 
     def follows_in_a_sweep(self, earlier: Recorder) -> bool:
         """Whether this is the next model of the same run and rank, so that the `earlier` one is done."""
-        same = {key for key in (*_WHO, *_WHAT) if self._hello.get(key) == earlier._hello.get(key)}
+        same = {key for key in (*_WHO, *_WHAT) if self.hello.get(key) == earlier.hello.get(key)}
         return same.issuperset(_WHO) and not same.issuperset(_WHAT) and not self._step
 
     def now(self) -> float:

@@ -91,6 +91,7 @@ impl JobOptions {
             decoder_seq_len: self.decoder_seq_len.map(f64::from),
             lora: self.lora_rank.map(|rank| model_source::lora(rank.into(), lora_targets)),
             precision: self.precision.unwrap_or_default().to_string(),
+            precision_assumed: self.precision.is_none(),
             recompute: self.recompute.unwrap_or_default(),
             device: Device { name: self.device.clone(), count: self.devices.unwrap_or(1), ..Device::default() },
             ..Hello::new(self.run.as_ref().unwrap_or(&default_name))

@@ -70,7 +70,10 @@ fn field_order_nulls_and_unknown_fields_do_not_matter() {
     ] {
         assert_eq!(parse(line.as_bytes()).unwrap(), expected);
     }
-    assert_eq!(hello(r#""rank":null,"device":{"count":null},"new":[1]"#), Hello::new("r"));
+    assert_eq!(
+        hello(r#""rank":null,"device":{"count":null},"new":[1]"#),
+        Hello { precision_assumed: true, ..Hello::new("r") }
+    );
 }
 
 #[test]

@@ -106,9 +106,9 @@ fn a_custom_function_may_recompute_with_gradients_off() {
 }
 
 #[test]
-fn a_backward_pass_without_its_forward_one_belongs_to_the_latest_call() {
+fn a_backward_pass_without_its_forward_one_is_left_out() {
     let operators = recorded!("paused");
-    assert_eq!(of_calls(&operators), [(3, 2, f64::from(2 * 30 * 16 * (2 * 24 + 40)))]);
+    assert_eq!(of_calls(&operators), [(3, 1, f64::from(2 * 30 * 16 * 2 * 24))]);
     assert_eq!(operators.unseen_share(&[vec![24, 16], vec![40, 16]]), 0.0);
 }
 

@@ -107,7 +107,7 @@ impl Detector {
 
     /// Takes what a rank has done, after each of its reports.
     pub fn note(&mut self, now: f64, rank: &mut Rank) {
-        let span = rank.step().and_then(|step| rank.attempt.open_span.close(now, step, &rank.hello));
+        let span = rank.booked_step().and_then(|step| rank.attempt.open_span.close(now, step, &rank.hello));
         self.gatherer.add(rank.hello.rank, span);
     }
 

@@ -82,6 +82,7 @@ impl Trainer {
             *totals.measured[Measure::DataWait].get_or_insert_default() += self.step_seconds * wait;
             if totals.step.is_multiple_of(self.rank.hello.log_every.min(10)) {
                 self.rank.report(totals.t, totals).unwrap();
+                self.rank.book_next(false);
                 self.detector.note(totals.t, &mut self.rank);
                 self.detector.judge(totals.t, self.rules);
             }
