@@ -58,8 +58,8 @@ class Tracker:
     def add(self, batch: Any = None, tokens: Any = None, **counts: Any) -> None:
         """Counts one micro-batch: a tensor, a dict of tensors, or plain numbers, which win over the batch's own.
 
-        Beside `tokens`, the numbers are `slots`, `length_squares`, `decoder_tokens` and `flops`. With `part=`, they go
-        to that one of the tracker's `parts`. Inside a pause nothing is counted.
+        Beside `tokens`, the numbers are `slots`, `length_squares`, `decoder_tokens`, `samples` and `flops`. With
+        `part=`, they go to that one of the tracker's `parts`. Inside a pause nothing is counted.
         """
         if batch is None and not counts and type(tokens) is int and tokens >= 0:
             self._recorder.add("tokens", tokens)  # needs no further check, so torch.compile can trace it

@@ -87,7 +87,7 @@ impl Model {
         let named = values.get("model_type").and_then(Value::as_str).filter(|name| !name.is_empty());
         let model_type =
             named.or(values.contains_key("blocks").then_some(custom::MODEL_TYPE)).ok_or(ModelError::new(
-                "`model_type` is missing; name the family there or with `--like FAMILY`, write the model as blocks, or \
+                "`model_type` is missing; name the family there (in `mfud flops`, also with `--like`), write the model as blocks, or \
              declare `flops_per_token`",
             ))?;
         let layout = match model_type {

@@ -70,8 +70,8 @@ fn unknown(model_type: &str, key: &str) -> ModelError {
     let near = closest(&name, names()).map(|near| format!(" (the nearest name is `{near}`)")).unwrap_or_default();
     ModelError::new(format!(
         "`{key}` is `{name}`, which mfud does not know{near}. If it has the matrices of a known family, name that \
-         one with `--like FAMILY` or as the `model_type` (`mfud flops --list` shows them); otherwise write the \
-         model as blocks, or declare `flops_per_token`"
+         one as the `model_type`, or try it with `mfud flops --like FAMILY` (`--list` shows them); otherwise write \
+         the model as blocks, or declare `flops_per_token`"
     ))
 }
 
