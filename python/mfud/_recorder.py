@@ -13,6 +13,7 @@ from mfud._pauses import Pauses
 from mfud._totals import Totals
 
 _REPORT_SECONDS = 1.0
+_MOST_UNREPORTED_STEPS = 65_536
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
 _WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
@@ -99,11 +100,16 @@ class Recorder:
         try:  # not `guarded`, which would be one more call in every step
             self._step += 1
             self._last_boundary = now = monotonic()
-            self.totals.end_step()
+            totals = self.totals
+            totals.ended.append(totals.step)
+            totals.step = {}
+            if totals.waiting:
+                totals.catch_up()
             if self._find_device:
                 self._confirm_device(self._find_device(training=True))
-            # Inside a pause, the report at its end will tell of this step.
-            if (self._step >= self._next_report_step or now >= self._next_report_time) and self.is_counting:
+            # Inside a pause, the report at its end will tell of this step, unless very many come first.
+            is_due = self._step >= self._next_report_step or now >= self._next_report_time
+            if is_due and (self.is_counting or len(totals.ended) > _MOST_UNREPORTED_STEPS):
                 self.report()
             if now >= self._next_read_time or self.link.backlog or self.link.messages or self.link.handlers:
                 self.poll()
@@ -170,7 +176,8 @@ class Recorder:
         if self._unread_reports >= _READ_REPORTS:
             self._next_read_time = 0.0
         head = {"type": "step", "step": step, "t": self._last_boundary - self._opened_at, **self._pauses.fields}
-        self.totals.in_order(lambda: self.link.report({**head, **self.totals.fields(self.hello.get("seq_len", 0))}))
+        steps, self.totals.ended, seq_len = self.totals.ended, [], self.hello.get("seq_len", 0)
+        self.totals.in_order(lambda: self.link.report({**head, **self.totals.fields(steps, seq_len)}))
 
     @guarded
     def poll(self) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Callable
 
 from mfud import _cuda
@@ -34,6 +33,8 @@ class Totals:
         self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
         self.step: dict[Any, float] = {}
         """The sums of the step under way."""
+        self.ended: list[dict[Any, float]] = []
+        """Those of the steps since the last report. They are added up together, which costs each step less."""
         self._completed: dict[Any, float] = defaultdict(int, tokens=0)
 
     def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, float] | None = None) -> None:
@@ -59,18 +60,6 @@ class Totals:
         step = self.step
         self.in_order(lambda: self.add(read(), None, step), event)
 
-    def end_step(self) -> None:
-        step, self.step = self.step, {}
-        if self.waiting:
-            self.in_order(partial(self._complete, step))
-            self.catch_up()
-        else:
-            self._complete(step)
-
-    def _complete(self, step: Mapping[Any, float]) -> None:
-        for key in step:
-            self._completed[key] += step[key]
-
     def in_order(self, action: Callable[[], None], event: Any = None) -> None:
         if event is None and not self.waiting:
             action()
@@ -85,8 +74,11 @@ class Totals:
             while self.waiting and (self.waiting[0][0] is None or self.waiting[0][0].query()):
                 self.waiting.popleft()[1]()
 
-    def fields(self, seq_len: int) -> dict[str, Any]:
-        """A report's totals, over the completed steps."""
+    def fields(self, steps: list[dict[Any, float]], seq_len: int) -> dict[str, Any]:
+        """A report's totals, once these further `steps` are added."""
+        for step in steps:
+            for key in step:
+                self._completed[key] += step[key]
         fields = _reported(self._completed, seq_len)
         for key, total in self._completed.items():
             if type(key) is tuple:
