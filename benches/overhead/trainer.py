@@ -14,25 +14,32 @@ from torch import nn
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 VOCABULARY, WIDTH, MICRO_BATCH_SIZE, MOST_SEQ_LEN, MOST_STEPS = 512, 128, 3, 256, 1 << 30
+CALL_SLOT = "_compiled_call_impl"
 UPDATE_HOOKS = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
 
 
-def entry_points() -> tuple[Any, Any, dict[int, Any]]:
-    return nn.Sequential.__call__, _BaseDataLoaderIter.__next__, dict(UPDATE_HOOKS)
+def entry_points() -> tuple[Any, dict[int, Any]]:
+    return _BaseDataLoaderIter.__next__, dict(UPDATE_HOOKS)
 
 
 def step(seq_len: int, hooked: bool) -> float:
     usual = entry_points()
-    call, fetch, on_update = usual if hooked else as_imported
+    fetch, on_update = usual if hooked else as_imported
+    # mfud sees calls through a slot on the class, which a module's own hides.
+    hidden = [] if hooked else [vars(module) for module in model.modules() if CALL_SLOT not in vars(module)]
+    for attributes in hidden:
+        attributes[CALL_SLOT] = None
     UPDATE_HOOKS.clear()
     UPDATE_HOOKS.update(on_update)
     began = time.perf_counter()
     ids = fetch(batches)[:, : seq_len + 1]
-    nn.functional.cross_entropy(call(model, ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
+    nn.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
     optimizer.step()
     optimizer.zero_grad()
     seconds = time.perf_counter() - began
-    UPDATE_HOOKS.update(usual[2])
+    UPDATE_HOOKS.update(usual[1])
+    for attributes in hidden:
+        del attributes[CALL_SLOT]
     return seconds
 
 
