@@ -186,6 +186,24 @@ def test_a_refusal_is_said_once_and_counted_and_keeps_the_key_secret(serve, rece
     assert not any(SECRET in text for text in [daemon.log, *shown, *journal])
 
 
+def test_rejected_points_are_a_failure_with_the_receivers_message(serve, receiver):
+    receiver.partial = {"rejected_data_points": 1, "error_message": "too many series"}
+    daemon = serve(env=receiver.env())
+    daemon.until_logged("it rejected 1 of the points: too many series")
+    scrape = daemon.until("mfud_sink_up", 0, sink="otlp")
+    assert 0 < scrape.get("mfud_export_dropped_total", sink="otlp") <= len(receiver.exports)
+    receiver.partial = {"error_message": "only a warning"}
+    daemon.until("mfud_sink_up", 1, sink="otlp")
+
+
+@pytest.mark.parametrize(("headers", "said"), [(None, ": refused {"), (f"x-key=Bearer%20{SECRET}", "is withheld")])
+def test_the_message_of_a_400_is_logged_unless_it_repeats_a_key(serve, receiver, headers, said):
+    receiver.status = 400
+    daemon = serve(env=receiver.env(headers=headers))
+    daemon.until_logged(said)
+    assert SECRET not in daemon.log
+
+
 def test_a_busy_receiver_is_tried_again_within_one_export(serve, receiver):
     receiver.status = 503
     serve(env=receiver.env(interval=HOUR)).stop()

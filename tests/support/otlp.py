@@ -22,6 +22,7 @@ from support.process import background, eventually, free_port
 from support.tools import debian
 
 GRPC_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
@@ -63,13 +64,17 @@ class Export:
 
 
 class Receiver:
-    """Records the exports that it accepts. Set `status` to refuse them, and clear `answering` to hang."""
+    """Records the exports that it accepts. Set `status` to refuse them, and clear `answering` to hang.
+
+    `partial` has the fields of a partial success to answer with.
+    """
 
     def __init__(self, protocol, certificates=None):
         self.protocol = protocol
         self.exports = []
         self.attempts = 0
         self.status = 200
+        self.partial = None
         self.answering = threading.Event()
         self.answering.set()
         port = self._start_grpc(certificates) if protocol == "grpc" else self._start_http(certificates)
@@ -102,7 +107,10 @@ class Receiver:
         headers = dict(context.invocation_metadata())
         if (status := self._take(Export(request, headers))) != 200:
             context.abort(GRPC_CODES[status], f"refused {headers}")
-        return service.ExportMetricsServiceResponse()
+        return self.response()
+
+    def response(self):
+        return service.ExportMetricsServiceResponse(partial_success=self.partial)
 
     def _start_grpc(self, certificates):
         server = grpc.server(ThreadPoolExecutor(32))
@@ -118,7 +126,7 @@ class Receiver:
 
     def _start_http(self, certificates):
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        server.take, server.handle_error = self._take, lambda *_: None
+        server.take, server.response, server.handle_error = self._take, self.response, lambda *_: None
         if certificates:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates / "ca")
             tls.load_cert_chain(certificates / "server", certificates / "server.key")
@@ -135,7 +143,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(headers["content-length"]))
         body = gzip.decompress(body) if headers.get("content-encoding") == "gzip" else body
         status = self.server.take(Export(service.ExportMetricsServiceRequest.FromString(body), headers, self.path))
-        reply = b"" if status == 200 else f"refused {headers}".encode()
+        reply = self.server.response().SerializeToString() if status == 200 else f"refused {headers}".encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
@@ -178,7 +186,7 @@ class Stack:
 
 
 @contextlib.contextmanager
-def real_receivers(folder):
+def real_receivers(folder, *victoria_flags):
     stack = Stack()
     victoria = [
         debian("victoria-metrics", "victoria-metrics", suite="trixie"),
@@ -186,6 +194,7 @@ def real_receivers(folder):
         f"-storageDataPath={folder}/data",
         "-opentelemetry.usePrometheusNaming",
         "-memory.allowedBytes=128MiB",
+        *victoria_flags,
     ]
     rotel = [distribution("rotel").locate_file("rotel/rotel-agent"), "start"]
     rotel += ["--otlp-grpc-endpoint", stack.rotel_grpc, "--otlp-http-endpoint", stack.rotel_http]

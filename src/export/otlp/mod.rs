@@ -2,6 +2,7 @@
 //!
 //! There is no queue: each export reads the status as it is then, so one that fails is made good by the next.
 
+mod answer;
 mod instruments;
 mod resource;
 mod settings;
@@ -13,7 +14,7 @@ use std::time::Instant;
 use instruments::Instruments;
 use settings::Settings;
 use tracing::{info, warn};
-use transport::Transport;
+use transport::{Failure, Transport};
 
 use super::{catalog, destination};
 use crate::hub::{Hub, Service};
@@ -80,10 +81,10 @@ impl Pusher {
         }
     }
 
-    /// Sends every series, in as many requests as that takes. After one fails, the rest are dropped untried.
+    /// Sends every series, in as many requests as that takes. After one fails whole, the rest are dropped untried.
     fn export(&mut self, began: Instant) {
         let status = self.hub.status();
-        let (mut outcome, mut dropped) = (Ok(()), 0);
+        let (mut outcome, mut rejection, mut dropped) = (Ok(()), Ok(()), 0);
         let mut send = |instruments: &mut Instruments| {
             let points = instruments.staged();
             if outcome.is_ok() && began.elapsed() > self.settings.export_timeout {
@@ -91,7 +92,14 @@ impl Pusher {
             }
             if outcome.is_ok() {
                 instruments.collect();
-                outcome = self.transport.take_outcome();
+                match self.transport.take_outcome() {
+                    Ok(()) => {}
+                    Err(Failure::Whole(reason)) => outcome = Err(reason),
+                    Err(Failure::Partial { rejected, reason }) => {
+                        dropped += rejected.min(points as u64);
+                        rejection = Err(reason);
+                    }
+                }
             }
             instruments.clear();
             dropped += if outcome.is_err() { points as u64 } else { 0 };
@@ -107,7 +115,7 @@ impl Pusher {
         send(&mut self.instruments);
         self.instruments.finish_export();
         self.hub.health().note_dropped(SINK, dropped);
-        self.report(outcome);
+        self.report(outcome.and(rejection));
     }
 
     /// Logs only a change, so that an outage takes two lines.

@@ -12,6 +12,7 @@ use crate::export::destination::{origin, parse_url, variable};
 use crate::text::Printable;
 
 const MAX_PEM_BYTES: u64 = 4 << 20;
+const SHORTEST_KEY_IN_A_PATH: usize = 16;
 
 pub struct Settings {
     pub grpc: bool,
@@ -25,6 +26,8 @@ pub struct Settings {
     pub authority: Option<Vec<u8>>,
     /// PEM of the client's certificate, and of its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// What no log may repeat.
+    pub secrets: Vec<String>,
 }
 
 impl Settings {
@@ -44,9 +47,11 @@ impl Settings {
             certificate.is_some() == key.is_some(),
             "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY must be set together"
         );
+        let endpoint = url_of(&name, &endpoint, grpc).context(name)?;
         Ok(Some(Settings {
             grpc,
-            endpoint: url_of(&name, &endpoint, grpc).context(name)?,
+            secrets: secrets(&endpoint),
+            endpoint,
             interval: milliseconds(named("OTEL_METRIC_EXPORT_INTERVAL"), 60_000, warnings),
             request_timeout: milliseconds(exporter_variable("TIMEOUT"), 10_000, warnings).min(export_timeout),
             export_timeout,
@@ -65,6 +70,15 @@ impl fmt::Display for Settings {
         let protocol = if self.grpc { "grpc" } else { "http/protobuf" };
         write!(f, "{} over {protocol}, every {:?}", origin(&self.endpoint), self.interval)
     }
+}
+
+/// The values of headers, and those parts of the endpoint that people put keys into.
+fn secrets(endpoint: &Url) -> Vec<String> {
+    let headers = exporter_variable("HEADERS").map(|(_, headers)| headers).unwrap_or_default();
+    let values = headers.split(',').filter_map(|header| Some(header.split_once('=')?.1.trim()));
+    let folders = endpoint.path().trim_end_matches("/v1/metrics").split('/');
+    let keys = folders.filter(|folder| folder.len() >= SHORTEST_KEY_IN_A_PATH);
+    values.chain(keys).chain(endpoint.password()).chain(endpoint.query()).map(str::to_owned).collect()
 }
 
 fn is_switched_off() -> bool {

@@ -14,7 +14,10 @@ use parking_lot::Mutex;
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 use tokio::runtime::Handle;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
+use super::answer::Listener;
 use super::settings::Settings;
 use crate::export::destination::{cause, spawn_runtime};
 
@@ -26,6 +29,18 @@ struct Shared {
     link: Link,
     /// The SDK keeps the reason of a failed flush to itself.
     failure: Mutex<Option<String>>,
+    listener: Listener,
+    dispatch: Dispatch,
+    secrets: Vec<String>,
+}
+
+pub enum Failure {
+    Whole(String),
+    /// The receiver took the request, but not all of its points.
+    Partial {
+        rejected: u64,
+        reason: String,
+    },
 }
 
 enum Link {
@@ -37,12 +52,22 @@ impl Transport {
     /// Connects to nothing yet. It must be called outside any runtime.
     pub fn new(settings: &Settings) -> anyhow::Result<Transport> {
         let (exporter, link) = if settings.grpc { grpc(settings) } else { http(settings) }?;
-        Ok(Transport(Arc::new(Shared { exporter, link, failure: Mutex::default() })))
+        let listener = Listener::default();
+        let (dispatch, secrets) = (listener.dispatch(), settings.secrets.clone());
+        Ok(Transport(Arc::new(Shared { exporter, link, failure: Mutex::default(), listener, dispatch, secrets })))
     }
 
     /// How the last request went.
-    pub fn take_outcome(&self) -> Result<(), String> {
-        self.0.failure.lock().take().map_or(Ok(()), Err)
+    pub fn take_outcome(&self) -> Result<(), Failure> {
+        let answer = self.0.listener.take();
+        match (self.0.failure.lock().take(), answer.rejected) {
+            (Some(failure), _) => Err(Failure::Whole(answer.explain(&failure, &self.0.secrets))),
+            (None, 0) => Ok(()),
+            (None, rejected) => {
+                let reason = answer.explain(&format!("it rejected {rejected} of the points"), &self.0.secrets);
+                Err(Failure::Partial { rejected, reason })
+            }
+        }
     }
 
     /// A failure with its likely fix, or with its cause.
@@ -53,7 +78,7 @@ impl Transport {
                 format!("{failure}; check the key in OTEL_EXPORTER_OTLP_HEADERS")
             }
             // The crates do not tell a refused connection from a bad certificate, so the client is asked directly.
-            Link::Http { client, endpoint } if failure.ends_with("network error") => {
+            Link::Http { client, endpoint } if failure.contains("network error") => {
                 client.head(endpoint.clone()).send().map_or_else(cause, |_| failure)
             }
             _ => failure,
@@ -64,7 +89,7 @@ impl Transport {
 impl PushMetricExporter for Transport {
     /// Runs on the SDK's own thread, which has no runtime.
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        let request = self.0.exporter.export(metrics);
+        let request = self.0.exporter.export(metrics).with_subscriber(self.0.dispatch.clone());
         let outcome = match self.0.link {
             Link::Http { .. } => request.await,
             // The channel's own timeout does not cover connecting.
