@@ -3,6 +3,7 @@
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=64
 #
 # A daemon on each node for as long as the job lasts, with no administrator's help: sbatch train.sbatch
 set -euo pipefail
@@ -16,11 +17,15 @@ folder=${TARGETS_FOLDER:-/shared/mfud/targets}
 targets=$folder/$SLURM_JOB_ID.yaml
 mkdir -p "$folder"
 trap 'rm -f "$targets"' EXIT
+# On scancel or at the time limit, keep the file until srun is back: the daemons still wait for their last scrape.
+trap : TERM
 for node in "${nodes[@]}"; do
     echo "- { targets: ['$node:$port'], labels: { node: '$node' } }"
 done > "$targets"
 
-srun mfud run --listen "${LISTEN_HOST:-0.0.0.0}:$port" --drain 20s -- \
+# The one task of a node holds all its ranks and their loaders. srun does not inherit its CPUs in every version.
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" \
+    mfud run --listen "${LISTEN_HOST:-0.0.0.0}:$port" --drain 20s -- \
     torchrun --nnodes "${#nodes[@]}" --nproc-per-node 8 \
     --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "${nodes[0]}:$((port - 10000))" \
     train.py

@@ -21,7 +21,7 @@ DEPLOY = ROOT / "deploy"
 # Doubles for a cluster of one node. The trainer uses the client that `mfud run` provides, and waits to be seen.
 PROGRAMS = {
     "scontrol": "echo 127.0.0.1",
-    "srun": 'exec "$@"',
+    "srun": 'shift 2; exec "$@"',
     "mfud": f'exec {BINARY} "$@"',
     "torchrun": 'for script; do :; done; exec python3 "$script"',
 }
@@ -45,6 +45,7 @@ def test_prometheus_finds_a_slurm_job_and_sees_it_finish(tmp_path):
     script = (DEPLOY / "slurm/train.sbatch").read_text().replace("20000 + SLURM_JOB_ID % 10000", str(port))
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "TARGETS_FOLDER": f"{tmp_path}/targets"}
     env.update(SLURM_JOB_ID="77", SLURM_JOB_NAME="llama", SLURM_JOB_NODELIST="any", LISTEN_HOST="127.0.0.1")
+    env["SLURM_CPUS_PER_TASK"] = "1"
     (tmp_path / "targets").mkdir()
     scrapes = [{"job_name": "mfud", "file_sd_configs": [{"files": [f"{tmp_path}/targets/*.yaml"]}]}]
     log = tmp_path / "job.log"
