@@ -16,5 +16,8 @@ for name, build in [("fleet", fleet.build), ("run", run.build), ("devices", devi
         for field in ("auto", "auto_min", "auto_count"):
             variable.pop(field, None)
     for panel in dashboard["panels"]:
-        panel["options"].pop("footer", None)
+        panel.get("options", {}).pop("footer", None)
+    # The SDK's default would hide the links in a menu.
+    for link in dashboard["links"]:
+        link.pop("placement", None)
     (folder / f"{name}.json").write_text(json.dumps(dashboard, indent=2, sort_keys=True) + "\n")

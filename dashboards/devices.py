@@ -3,9 +3,10 @@
 from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
+from dashboards.meanings import FAULTS_BY_CODE
 from dashboards.panels import RATIO, Column, Panels, graph, listing, page, row_link, variable
 
-NODE = 'namespace=~"$namespace",instance="$instance"'
+NODE = 'namespace=~"$namespace",node=~"$node",instance="$instance"'
 HERE = f"{{{NODE}}}"
 FAULTS = 'reason=~".*thermal|hw_slowdown|power_brake"'
 
@@ -17,12 +18,23 @@ def per_device(title: str, description: str, unit: str, metric: str) -> timeseri
 def inventory() -> Panels:
     def by_device(series: str) -> str:
         named = f"{series}{HERE} * on (namespace, instance, device) group_left (device_name) mfud_device_info{HERE}"
-        return f"max by (device, device_name, uuid) ({named})"
+        return f"max by (device, device_name) ({named})"
 
+    faults = (
+        f'{code} * group by (device) (instance_device:mfud_fault:seen{{{NODE},fault="{fault}"}})'
+        for code, fault in [(4, "lost"), (3, "ecc"), (2, "xid"), (1, "throttled")]
+    )
+    seen = f"group by (device, device_name) (mfud_device_info{HERE})"
     devices = [
+        Column(
+            "Health",
+            "none",
+            f"{seen} * on (device) group_left () ({' or '.join(faults)}) or 0 * {seen}",
+            FAULTS_BY_CODE,
+        ),
+        Column("Utilization", RATIO, by_device("mfud_device_utilization_ratio")),
         Column("Memory", RATIO, by_device("mfud_device_memory_used_ratio")),
         Column("OFU", RATIO, by_device("mfud_device_ofu_ratio")),
-        Column("Answers", "bool_yes_no", by_device("mfud_device_up")),
     ]
     ranks = Column(
         "MFU",
@@ -31,8 +43,24 @@ def inventory() -> Panels:
         f"* on (namespace, instance, run, rank) group_left (device) mfud_rank_info{HERE})",
     )
     return [
-        listing("Devices", "GPUs and logical NeuronCores that the daemon sees.", devices, {}).span(14),
-        listing("Ranks", "A run's name leads to its dashboard.", [ranks], {"run": row_link("run", "run")}).span(10),
+        listing(
+            "Devices",
+            "GPUs and logical NeuronCores that the daemon sees.",
+            {"device": "Device", "device_name": "Model"},
+            devices,
+            {},
+        )
+        .span(14)
+        .height(11),
+        listing(
+            "Ranks",
+            "A run's name leads to its dashboard.",
+            {"device": "Device", "namespace": "Namespace", "run": "Run", "rank": "Rank"},
+            [ranks],
+            {"run": row_link("run", "namespace", "run")},
+        )
+        .span(10)
+        .height(11),
     ]
 
 
@@ -46,61 +74,15 @@ def build() -> Dashboard:
         per_device("Utilization", "Time in which anything ran, however few its FLOPs.", RATIO, "utilization_ratio"),
         per_device("Memory", "How full a GPU, or a NeuronCore's bank, is.", RATIO, "memory_used_ratio"),
         graph(
-            "Power",
-            "NVIDIA only. A well-fed GPU runs at its cap.",
-            "watt",
-            {"{{device}}": f"mfud_device_power_watts{HERE}", "Cap": f"min(mfud_device_power_limit_watts{HERE})"},
-            width=8,
-        ),
-        per_device("Temperature", "NVIDIA only.", "celsius", "temperature_celsius"),
-        per_device("Clock", "NVIDIA only: that of the streaming multiprocessors.", "hertz", "clock_hertz"),
-        graph(
-            "Throttled by a fault",
-            "NVIDIA only: devices that heat or their power supply slows. The power cap is normal, and left out.",
-            "none",
-            {"{{reason}}": f"sum by (reason) (mfud_device_throttled{{{NODE},{FAULTS}}})"},
-            width=8,
-        ),
-        graph(
-            "Xid and ECC errors",
-            "NVIDIA only: new ones. Corrected errors do no harm.",
+            "Errors",
+            "New Xid errors, ECC errors and errors in Neuron's executions. Corrected ones do no harm.",
             "short",
             {
-                "Xid on {{device}}": growth(f"mfud_device_xid_events_total{HERE}", "device"),
-                "ECC, {{kind}}": growth(f"mfud_device_ecc_errors_total{HERE}", "kind"),
-            },
-            width=8,
-        ),
-        graph(
-            "Links",
-            "NVIDIA only: traffic of all the node's GPUs.",
-            "Bps",
-            {"{{link}} {{direction}}": f"sum by (link, direction) (mfud_device_link_bytes_per_second{HERE})"},
-            width=8,
-        ),
-        graph(
-            "Neuron memory by category",
-            "The fullest core in each. Model code that keeps rising means that NEFFs pile up.",
-            "bytes",
-            {"{{category}}": f"max by (category) (mfud_device_memory_category_bytes{HERE})"},
-            width=8,
-        ),
-        per_device("Loaded NEFFs", "Neuron only. Each new shape compiles another.", "none", "loaded_models"),
-        graph(
-            "Neuron errors",
-            "New errors in executions, and ECC events.",
-            "short",
-            {
+                "Xid": growth(f"mfud_device_xid_events_total{HERE}", "instance"),
+                "ECC, {{kind}}": f"{growth(f'mfud_device_ecc_errors_total{HERE}', 'kind')} "
+                f"or {growth(f'mfud_neuron_ecc_errors_total{HERE}', 'kind')}",
                 "{{kind}}": growth(f"mfud_neuron_execution_errors_total{HERE}", "kind"),
-                "ECC, {{kind}}": growth(f"mfud_neuron_ecc_errors_total{HERE}", "kind"),
             },
-            width=8,
-        ),
-        graph(
-            "Free disk",
-            "Watched folders, such as a compile cache.",
-            "bytes",
-            {"{{folder}}": f"mfud_disk_free_bytes{HERE}"},
         ),
         graph(
             "Sources",
@@ -109,5 +91,49 @@ def build() -> Dashboard:
             {"{{source}}": f"mfud_source_up{HERE} unless mfud_source_absent == 1"},
         ),
     ]
-    devices = page("Devices", "The accelerators of one node.", "3h", panels)
-    return devices.with_variable(variable("instance", "Node", 'mfud_build_info{namespace=~"$namespace"}'))
+    nvidia: Panels = [
+        graph(
+            "Power",
+            "A well-fed GPU runs at its cap.",
+            "watt",
+            {"{{device}}": f"mfud_device_power_watts{HERE}", "Cap": f"min(mfud_device_power_limit_watts{HERE})"},
+            width=8,
+        ),
+        per_device("Temperature", "That of the chip.", "celsius", "temperature_celsius"),
+        per_device("Clock", "That of the streaming multiprocessors.", "hertz", "clock_hertz"),
+        graph(
+            "Throttled by a fault",
+            "Devices that heat or their power supply slows. The power cap is normal, and left out.",
+            "none",
+            {"{{reason}}": f"sum by (reason) (mfud_device_throttled{{{NODE},{FAULTS}}})"},
+        ),
+        graph(
+            "Links",
+            "Traffic of all the node's GPUs.",
+            "Bps",
+            {"{{link}} {{direction}}": f"sum by (link, direction) (mfud_device_link_bytes_per_second{HERE})"},
+        ),
+    ]
+    neuron: Panels = [
+        graph(
+            "Neuron memory by category",
+            "The fullest core in each. Model code that keeps rising means that NEFFs pile up.",
+            "bytes",
+            {"{{category}}": f"max by (category) (mfud_device_memory_category_bytes{HERE})"},
+            width=8,
+        ),
+        per_device("Loaded NEFFs", "Each new shape compiles another.", "none", "loaded_models"),
+        graph(
+            "Free disk",
+            "Watched folders, such as a compile cache.",
+            "bytes",
+            {"{{folder}}": f"mfud_disk_free_bytes{HERE}"},
+            width=8,
+        ),
+    ]
+    return (
+        page("Devices", "The accelerators of one node.", "3h", panels, NVIDIA=nvidia, Neuron=neuron)
+        .with_variable(variable("namespace", "Namespace", "mfud_build_info", all_value=".*"))
+        .with_variable(variable("node", "Node", 'mfud_build_info{namespace=~"$namespace"}', all_value=".*"))
+        .with_variable(variable("instance", "Daemon", 'mfud_build_info{namespace=~"$namespace",node=~"$node"}'))
+    )

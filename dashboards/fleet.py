@@ -1,80 +1,130 @@
-"""Fleet: which runs lose the most."""
+"""Fleet: which runs are in trouble, and where the device-hours go."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from dashboards.panels import RATIO, Column, Panels, figure, graph, listing, page, row_link, stack
+from dashboards import meanings
+from dashboards.panels import (
+    RATIO,
+    Column,
+    Panels,
+    alarm,
+    bars,
+    cost,
+    figure,
+    graph,
+    listing,
+    page,
+    price,
+    row_link,
+    stack,
+    variable,
+)
 
-HERE = '{namespace=~"$namespace"}'
+FLEET = 'namespace=~"$namespace"'
+HERE = f"{{{FLEET}}}"
 DEVICES = f"run:mfud_devices:sum{HERE}"
-WALL_CLOCK_MFU = f"run:mfud_wall_clock_mfu:ratio_rate5m{HERE}"
-LOST = f"run:mfud_lost_devices:rate5m{HERE}"
+STATE = f"run:mfud_state:code{HERE}"
 RUN_NAME = "{{namespace}} {{run}}"
+RUN_LABELS = {"namespace": "Namespace", "run": "Run"}
+TO_RUN = {"run": row_link("run", "namespace", "run")}
 
 
-def device_hours(devices: str) -> str:
-    """A number of devices, summed over the chosen time a minute at a time."""
-    return f"sum_over_time(({devices})[$__range:1m]) / 60"
+def hours(by: str = "", shares: str = ".*") -> str:
+    return meanings.device_hours(FLEET, by, shares)
 
 
-def by_run(series: str) -> str:
-    return f"max by (namespace, run) ({series})"
+def count(series: str) -> str:
+    """Zero where nothing matches, but unknown where no daemon is seen."""
+    return f"count({series}) or 0 * count(mfud_build_info or {STATE})"
 
 
-def build() -> Dashboard:
-    under_baseline = f"{DEVICES} * clamp_min(run:mfud_mfu_baseline:avg - {WALL_CLOCK_MFU}, 0)"
-    columns = [
-        Column("Device-hours lost", "short", by_run(device_hours(LOST))),
-        Column("Under baseline", "short", by_run(device_hours(under_baseline))),
-        Column("Devices", "none", by_run(DEVICES)),
-        Column("MFU", RATIO, by_run(f"run:mfud_mfu:ratio_rate5m{HERE}")),
-        Column("Goodput", RATIO, by_run(f"run:mfud_goodput:ratio_rate5m{HERE}")),
-        Column("Coverage", RATIO, by_run(f"run:mfud_coverage:ratio{HERE}")),
-    ]
-    panels: Panels = [
-        figure("Runs", "Runs with a connected rank.", "none", f"count(run:mfud_connected_ranks:count{HERE})"),
-        figure("Devices", "GPUs and logical NeuronCores that runs hold.", "none", f"sum({DEVICES})"),
+def without_rank(state: str) -> str:
+    return count(f'device:mfud_without_rank:info{{state="{state}"}}')
+
+
+def headline() -> Panels:
+    priced = f"{meanings.LOST}|model"
+    return [
+        alarm("Stalled or lost", "Runs that hang, or lost ranks in the last hour.", count(f"{STATE} >= 4"), "red"),
+        alarm("Slow", "Runs whose MFU is under their baseline now.", count(f"{STATE} == 3"), "orange"),
+        figure("Runs", "Runs with a connected rank.", "none", count(f"run:mfud_connected_ranks:count{HERE}")),
+        figure(
+            "Idle GPUs",
+            "In all namespaces: a daemon sees them, with no rank and no work.",
+            "none",
+            without_rank("idle"),
+        ),
         figure(
             "Wall-clock MFU",
-            "Model FLOPs of the last 5 minutes over the peak, pauses and hangs included. Runs weigh by their devices.",
+            "Model FLOPs over the peak in the chosen time, pauses and hangs included.",
             RATIO,
-            f"sum({WALL_CLOCK_MFU} * {DEVICES}) / sum({DEVICES} and {WALL_CLOCK_MFU})",
+            f"{hours(shares='model')} / ({hours(shares=priced)} > 0)",
         ),
-        figure(
-            "Device-hours lost",
-            "Device time that did not turn into model FLOPs, in the chosen time.",
-            "short",
-            f"sum({device_hours(LOST)})",
-        ),
-        figure(
-            "Regressions",
-            "Runs whose MFU is under their baseline now.",
-            "none",
-            f"count({by_run(f'run:mfud_regression:explained{HERE}')}) or 0 * count({DEVICES})",
-        ),
-        figure(
-            "Ranks in trouble",
-            "Ranks that are stalled or lost.",
-            "none",
-            f'sum(run:mfud_ranks:count{{namespace=~"$namespace",state=~"stalled|lost"}}) or 0 * count({DEVICES})',
-        ),
-        listing(
-            "Runs by device-hours lost",
-            "Lost is devices times hours times one minus wall-clock MFU. Under baseline is the part of it that "
-            "pauses, hangs and regressions took. Both cover the chosen time; the rest is now.",
-            columns,
-            {"run": row_link("run", "run")},
-        ).height(12),
+        figure("Device-hours", "Those that runs held in the chosen time.", "short", hours()),
+        figure("Device-hours lost", "Those that did not turn into model FLOPs.", "short", hours(shares=meanings.LOST)),
+        cost(hours(shares=meanings.LOST)).title("Cost of those"),
+    ]
+
+
+def runs() -> Panels:
+    by = "namespace, run"
+    trouble = f"max by ({by}) ({STATE} >= 3)"
+    explained = trouble
+    for label, words in [("cause", meanings.cause(FLEET)), ("culprit", meanings.culprit(FLEET))]:
+        named = f'label_replace({words}, "{label}", "$1", "text", "(.*)")'
+        explained = f"({explained} * on ({by}) group_left ({label}) {named} or on ({by}) {explained})"
+    baseline = f"{DEVICES} * clamp_min(run:mfud_mfu_baseline:avg - run:mfud_wall_clock_mfu:ratio_rate5m, 0)"
+    lost = hours(by, meanings.LOST)
+    columns = [
+        Column("State", "none", f"{explained} or on ({by}) {meanings.state(FLEET)}", meanings.STATES),
+        Column("Device-hours", "short", hours(by)),
+        Column("Lost", "short", lost),
+        Column("Under baseline", "short", f"max by ({by}) (sum_over_time(({baseline})[$__range:1m]) / 60)"),
+        Column("Overall MFU", RATIO, f"{hours(by, 'model')} / ({hours(by, meanings.PRICED)} > 0)"),
+        Column("MFU now", RATIO, f"max by ({by}) (run:mfud_mfu:ratio_rate5m{HERE} and {STATE} > 0 < 4)"),
+    ]
+    description = (
+        "Every run of the chosen time. Lost device-hours did not turn into model FLOPs. Under baseline is roughly the "
+        "part of them that pauses, hangs and regressions took after the run's first 5 minutes."
+    )
+    labels = {**RUN_LABELS, "cause": "Cause", "culprit": "Culprit"}
+    return [listing("Runs", description, labels, columns, TO_RUN).height(12)]
+
+
+def accounts() -> Panels:
+    by_team = f'label_replace({hours("team")}, "team", "no team", "team", "")'
+    by_namespace = f'label_replace({hours("namespace")}, "namespace", "no namespace", "namespace", "")'
+    return [
+        bars("Device-hours by use", meanings.SHARES_EXPLAINED, "share", f"{hours('share')} > 0.005"),
+        bars("By namespace", "Device-hours in the chosen time.", "namespace", by_namespace),
+        bars("By team", "Device-hours in the chosen time, by the target label `team`.", "team", by_team),
         stack(
             "Devices' worth of peak lost",
             "The ten runs that lose the most at each moment.",
             "short",
-            {RUN_NAME: f"topk(10, {LOST})"},
+            {RUN_NAME: f"topk(10, run:mfud_lost_devices:rate5m{HERE})"},
+            width=8,
         ),
         graph(
             "MFU",
             "The ten largest runs, over 5 minutes of training time.",
             RATIO,
             {RUN_NAME: f"run:mfud_mfu:ratio_rate5m{HERE} and topk(10, {DEVICES})"},
+            width=8,
+        ),
+        stack(
+            "GPUs without a rank",
+            "In all namespaces. Untracked ones are busy with something that does not report.",
+            "none",
+            {"Idle": without_rank("idle"), "Untracked": without_rank("untracked")},
+            width=8,
         ),
     ]
-    return page("Fleet", "All runs, ranked by the device-hours that they lose.", "24h", panels)
+
+
+def build() -> Dashboard:
+    return (
+        page("Fleet", "All runs, and where their device-hours go.", "24h", [*headline(), *runs(), *accounts()])
+        .with_variable(variable("namespace", "Namespace", "mfud_build_info", all_value=".*"))
+        .with_variable(price())
+    )

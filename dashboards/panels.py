@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar, Union
 
-from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, heatmap, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.models import common as kinds
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from dashboards.meanings import COLORS
+
 RATIO = "percentunit"
 _SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
-Panels = list[Union[stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel]]
-_Panel = TypeVar("_Panel", stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel)
+Panels = list[Union[stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel, bargauge.Panel]]
+_Panel = TypeVar("_Panel", stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel, bargauge.Panel)
+_DECIMALS = {RATIO: 1, "short": 1, "none": 0, "locale": 0}
 
 
 class Column(NamedTuple):
     title: str
     unit: str
     query: str
+    words: Mapping[int, tuple[str, str]] = {}  # the word and the colour that stand for each value
 
 
-def page(name: str, description: str, since: str, panels: Panels) -> dashboard.Dashboard:
-    """A dashboard with the variables and links that all have."""
+def page(name: str, description: str, since: str, panels: Panels, **folded: Panels) -> dashboard.Dashboard:
+    """A dashboard with the data source and links that all have. Each of `folded` is a row that opens on a click."""
     others = dashboard.DashboardLink("mfud").type(model.DashboardLinkType.DASHBOARDS).tags(["mfud"])
     built = (
         dashboard.Dashboard(f"mfud / {name}")
@@ -36,11 +41,21 @@ def page(name: str, description: str, since: str, panels: Panels) -> dashboard.D
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(others.include_vars(True).keep_time(True))
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(variable("namespace", "Namespace", "mfud_build_info", all_value=".*"))
     )
-    for number, panel in enumerate(panels, 1):
-        built.with_panel(panel.id(number))
+    numbers = itertools.count(1)
+    for panel in panels:
+        built.with_panel(panel.id(next(numbers)))
+    for title, inside in folded.items():
+        row = dashboard.Row(title).id(next(numbers))
+        for panel in inside:
+            row.with_panel(panel.id(next(numbers)))
+        built.with_row(row.collapsed(True))
     return built
+
+
+def price() -> dashboard.TextBoxVariable:
+    zero = model.VariableOption(text="0", value="0")
+    return dashboard.TextBoxVariable("price").label("Price of a device-hour").default_value("0").current(zero)
 
 
 def variable(label: str, title: str, series: str, all_value: str | None = None) -> dashboard.QueryVariable:
@@ -64,25 +79,69 @@ def marks(name: str, query: str, title: str, text: str) -> dashboard.AnnotationQ
     return annotation.expr(query).step("30s").title_format(title).text_format(text)
 
 
-def figure(title: str, description: str, unit: str, query: str) -> stat.Panel:
+def figure(title: str, description: str, unit: str, query: str, width: int = 3) -> stat.Panel:
     """The present value alone: an older one would pass for it while the figure is withheld."""
     return (
         _titled(stat.Panel(), title, description, unit)
-        .span(4)
-        .height(4)
-        .with_target(_query(0, query).instant())
+        .span(width)
+        .height(3)
+        .decimals(_DECIMALS[unit])
+        .with_target(_query(0, query).legend_format("{{text}}").instant())
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
         .graph_mode(kinds.BigValueGraphMode.NONE)
         .color_mode(kinds.BigValueColorMode.NONE)
-        .no_value("unknown")
+        .no_value("-")
     )
+
+
+def cost(device_hours: str) -> stat.Panel:
+    description = "Those device-hours at the price that is set at the top."
+    return figure("Cost", description, "locale", f"{device_hours} * ($price + 0) > 0").no_value("No price")
+
+
+def alarm(title: str, description: str, query: str, color: str) -> stat.Panel:
+    """A count that takes on `color` unless it is zero."""
+    steps = [model.Threshold(value=None, color="transparent"), model.Threshold(value=1, color=color)]
+    thresholds = dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
+    panel = figure(title, description, "none", query).color_mode(kinds.BigValueColorMode.BACKGROUND_SOLID)
+    return panel.thresholds(thresholds)
+
+
+def verdict(title: str, description: str, query: str, words: Mapping[int, tuple[str, str]]) -> stat.Panel:
+    """The word for a value, on its colour."""
+    panel = figure(title, description, "none", query, width=6).mappings([_mapping(words)])
+    return panel.color_mode(kinds.BigValueColorMode.BACKGROUND_SOLID).color_scheme(_fixed("transparent"))
+
+
+def phrase(title: str, description: str, query: str) -> stat.Panel:
+    """The label `text` of the query's result."""
+    return figure(title, description, "none", query, width=9).text_mode(kinds.BigValueTextMode.NAME)
+
+
+def bars(title: str, description: str, name: str, query: str, width: int = 8) -> bargauge.Panel:
+    """A bar for each series, named by the label `name`."""
+    panel = (
+        _titled(bargauge.Panel(), title, description, "short")
+        .span(width)
+        .height(8)
+        .decimals(2)
+        .min(0)
+        .with_target(_query(0, f"sort_desc({query})").legend_format(f"{{{{{name}}}}}").instant())
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        .orientation(kinds.VizOrientation.HORIZONTAL)
+        .display_mode(kinds.BarGaugeDisplayMode.BASIC)
+        .name_placement(kinds.BarGaugeNamePlacement.LEFT)
+        .value_mode(kinds.BarGaugeValueMode.TEXT)
+        .color_scheme(_fixed("blue"))
+    )
+    return _colored(panel, COLORS[name]) if name in COLORS else panel
 
 
 def graph(title: str, description: str, unit: str, queries: Mapping[str, str], width: int = 12) -> timeseries.Panel:
     """Lines over time, given as queries by their legend."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(kinds.LegendDisplayMode.LIST)
     tooltip = common.VizTooltipOptions().mode(kinds.TooltipDisplayMode.MULTI).sort(kinds.SortOrder.DESCENDING)
-    return (
+    panel = (
         _titled(timeseries.Panel(), title, description, unit)
         .span(width)
         .height(8)
@@ -91,7 +150,14 @@ def graph(title: str, description: str, unit: str, queries: Mapping[str, str], w
         .tooltip(tooltip)
         .show_points(kinds.VisibilityMode.NEVER)
         .axis_soft_min(0)
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
     )
+    for name in queries:
+        if name in COLORS["line"]:
+            _colored(panel, {name: COLORS["line"][name]})
+        else:
+            _colored(panel, COLORS.get(name.strip("{}"), {}))
+    return panel
 
 
 def stack(title: str, description: str, unit: str, queries: Mapping[str, str], width: int = 12) -> timeseries.Panel:
@@ -99,8 +165,9 @@ def stack(title: str, description: str, unit: str, queries: Mapping[str, str], w
     return graph(title, description, unit, queries, width).stacking(stacking).fill_opacity(70).line_width(0)
 
 
-def rank_map(title: str, description: str, query: str, colors: str) -> heatmap.Panel:
-    """A row for each rank, coloured by a ratio."""
+def rank_map(title: str, description: str, query: str, colors: str, most: float) -> heatmap.Panel:
+    """A row for each rank, coloured by a ratio. The scale ends at `most`, or noise would fill it."""
+    scale = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme(colors).steps(64)
     return (
         _titled(heatmap.Panel(), title, description, RATIO)
         .span(12)
@@ -111,17 +178,23 @@ def rank_map(title: str, description: str, query: str, colors: str) -> heatmap.P
         .rows_frame(heatmap.RowsHeatmapOptions().layout(kinds.HeatmapCellLayout.UNKNOWN))
         .y_axis(heatmap.YAxisConfig().unit("none").axis_label("Rank").reverse(True))
         .cell_values(heatmap.CellValues().unit(RATIO).decimals(1))
-        .color(heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme(colors).steps(64).min(0))
+        .color(scale.min(0).max(most))
         .tooltip(heatmap.HeatmapTooltip().mode(kinds.TooltipDisplayMode.SINGLE))
         .show_legend()
     )
 
 
-def listing(title: str, description: str, columns: Sequence[Column], links: Mapping[str, str]) -> table.Panel:
-    """A row for each set of labels, ranked by the first column. `links` leads from a label to a dashboard's address."""
+def listing(
+    title: str, description: str, labels: Mapping[str, str], columns: Sequence[Column], links: Mapping[str, str]
+) -> table.Panel:
+    """A row for each set of `labels`, given with their titles, ranked by the first column.
+
+    `links` leads from a label to a dashboard's address.
+    """
     names = {f"Value #{_letter(i)}": column.title for i, column in enumerate(columns)}
     names["Value"] = columns[0].title  # what Grafana calls it when only one query has data
-    organize = {"excludeByName": {"Time": True}, "renameByName": names}
+    order = {name: position for position, name in enumerate([*labels, "Value", *list(names)[:-1]])}
+    organize = {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": {**labels, **names}}
     panel = (
         _titled(table.Panel(), title, description, "none")
         .span(24)
@@ -132,17 +205,38 @@ def listing(title: str, description: str, columns: Sequence[Column], links: Mapp
         .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
     )
     for column in columns:
-        panel.override_by_name(column.title, [model.DynamicConfigValue("unit", column.unit)])
+        settings: dict[str, object] = {"unit": column.unit, "decimals": _DECIMALS.get(column.unit, 0)}
+        if column.words:
+            cell = {"type": "color-background", "mode": "basic"}
+            settings.update(
+                {"mappings": [_mapping(column.words)], "custom.cellOptions": cell, "custom.align": "center"}
+            )
+            settings["color"] = _fixed("transparent").build()
+        panel.override_by_name(column.title, [model.DynamicConfigValue(*setting) for setting in settings.items()])
     for label, address in links.items():
         link = {"title": "Open", "url": f"{address}&${{datasource:queryparam}}&${{__url_time_range}}"}
-        panel.override_by_name(label, [model.DynamicConfigValue("links", [link])])
+        panel.override_by_name(labels[label], [model.DynamicConfigValue("links", [link])])
     return panel
 
 
-def row_link(name: str, label: str) -> str:
-    """The address of a dashboard, for the namespace and the `label` of a table's row."""
-    values = (f"var-{key}=${{__data.fields.{key}:percentencode}}" for key in ("namespace", label))
+def row_link(name: str, *labels: str) -> str:
+    """The address of a dashboard, for these labels of a table's row."""
+    values = (f"var-{key}=${{__data.fields.{key}:percentencode}}" for key in labels)
     return f"/d/mfud-{name}?{'&'.join(values)}"
+
+
+def _fixed(color: str) -> dashboard.FieldColor:
+    return dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color(color)
+
+
+def _colored(panel: _Panel, colors: Mapping[str, str]) -> _Panel:
+    for name, color in colors.items():
+        panel.override_by_name(name, [model.DynamicConfigValue("color", _fixed(color).build())])
+    return panel
+
+
+def _mapping(words: Mapping[int, tuple[str, str]]) -> model.ValueMap:
+    return model.ValueMap({str(value): model.ValueMappingResult(*word) for value, word in words.items()})
 
 
 def _titled(panel: _Panel, title: str, description: str, unit: str) -> _Panel:

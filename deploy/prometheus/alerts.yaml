@@ -14,7 +14,9 @@ groups:
         annotations:
           summary: >-
             {{ $run := printf "{namespace=%q,run=%q}" $labels.namespace $labels.run -}}
-            MFU of run {{ $labels.run }} has fallen.
+            MFU of run {{ $labels.run }} has fallen
+            {{- range print "round(run:mfud_regression:mfu_before" $run ", 0.001)" | query }} from {{ humanizePercentage .Value }}{{ end }}
+            {{- range print "round(avg_over_time(run:mfud_regression:mfu_after" $run "[2m]), 0.001)" | query }} to {{ humanizePercentage .Value }}{{ end }}.
             {{- with print "run:mfud_regression:explained" $run | query }}{{ $seen := (first .).Labels }}
             Cause: {{ $seen.cause }}
             {{- if gt (len .) 1 }}, on {{ len . }} nodes
@@ -25,7 +27,11 @@ groups:
             The slowest is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }},
             whose {{ .Labels.part }} time is {{ humanizePercentage .Value }} of a step above its peers'.
             {{- end }}{{ end }}{{ end }}
+            {{- with printf "run_device:mfud_fault:info{namespace=%q,run=%q,fault='throttled'}" $labels.namespace $labels.run | query }}
+            {{- with sortByLabel "uuid" . | first }} Device {{ .Labels.device }} on {{ or .Labels.node .Labels.instance }} is throttled.{{ end }}
+            {{- end }}
           runbook: docs/runbook.md#mfudregression
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       - alert: MfudLowMfu
         expr: |
@@ -42,41 +48,66 @@ groups:
             The largest measured loss is {{ .Labels.share }}, at {{ humanizePercentage .Value }} of the peak.
             {{- else }} No measured loss explains it.{{ end }}
           runbook: docs/runbook.md#mfudlowmfu
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
-      # The peers of a lost rank stall too, and MfudRankLost names the culprit.
+      # The peers of a lost rank stall too, and MfudRankLost names the culprit. A hang that ends in a time-out stays this alert.
       - alert: MfudStalled
         expr: |
-          sum by (namespace, run) (run:mfud_ranks:count{state="stalled"})
-          unless on (namespace, run) (run:mfud_ranks:count{state="lost"} and on (namespace, run) run:mfud_coverage:ratio < 1)
+          sum by (namespace, run) (run:mfud_ranks:count{state="stalled"}) unless run:mfud_lost_ranks:count
+          or (
+            (run:mfud_lost_ranks:count or sum by (namespace, run) (run:mfud_ranks:count{state="lost"}))
+            and on (namespace, run) ALERTS{alertname="MfudStalled", alertstate="firing"}
+            unless run:mfud_coverage:ratio == 1
+          )
         for: 2m
         labels:
           severity: critical
         annotations:
           summary: >-
             {{ $run := printf "namespace=%q,run=%q" $labels.namespace $labels.run -}}
-            Run {{ $labels.run }} is stalled. Silent ranks: {{ $value }}
-            {{- range printf "run:mfud_world_size:max{%s}" $run | query }} of {{ .Value }}{{ end }}
+            Run {{ $labels.run }}
+            {{ if printf "run:mfud_lost_ranks:count{%s}" $run | query }}stalled, and then lost ranks:{{ else }}is stalled. Silent ranks:{{ end }}
+            {{ $value }}
+            {{- range printf "last_over_time(run:mfud_world_size:max{%s}[1h])" $run | query }} of {{ .Value }}{{ end }}
+            {{- with printf "run:mfud_stall_culprit:info{%s}" $run | query }}{{ with first . }}.
+            The culprit is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ with .Labels.part }}, in {{ . }}{{ end }}{{ end }}
+            {{- else }}
             {{- with printf "run_rank:mfud_rank_state:current{%s,state='stalled'} and on () run:mfud_ranks:count{%s,state=~'training|paused'}" $run $run | query }}
             {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
-            {{- end }}.
-            {{- with printf "last_over_time(instance_run:mfud_connected_ranks:count{%s}[1h]) > 0 unless instance_run:mfud_connected_ranks:count and on () run:mfud_coverage:ratio{%s} < 1" $run $run | query }}
-            {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
-            {{- end }}
+            {{- end }}{{ end }}.
+            {{- range printf "bottomk(1, run:mfud_silent_node:time{%s})" $run | query }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
           runbook: docs/runbook.md#mfudstalled
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
-      # Full coverage means that the job has restarted without the lost ranks.
+      # An exception, or peers that hang on, page at once. Ranks that were only killed may have been preempted,
+      # so their job has 10 minutes to come back.
       - alert: MfudRankLost
-        expr: sum by (namespace, run) (run:mfud_ranks:count{state="lost"}) unless run:mfud_coverage:ratio == 1
+        expr: |
+          (
+            run:mfud_lost_ranks:count and on (namespace, run) (
+              run:mfud_first_failure:time{exception!~"|SignalException|KeyboardInterrupt"}
+              or run:mfud_ranks:count{state="stalled"}
+              or ALERTS{alertname="MfudRankLost", alertstate="firing"}
+            )
+            or run:mfud_lost_ranks:count unless max_over_time(run:mfud_coverage:ratio[10m]) == 1
+          )
+          unless on (namespace, run) ALERTS{alertname="MfudStalled", alertstate="firing"}
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: >-
-            Run {{ $labels.run }} has lost ranks that did not finish: {{ $value }}
-            {{- with printf "run_rank:mfud_rank_state:current{namespace=%q,run=%q,state='lost'}" $labels.namespace $labels.run | query }}
-            {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
-            {{- end }}.
+            {{ $run := printf "namespace=%q,run=%q" $labels.namespace $labels.run -}}
+            Run {{ $labels.run }} has lost ranks that did not finish: {{ $value }}.
+            {{- with printf "run:mfud_stall_culprit:info{%s}" $run | query }}{{ with first . }}
+            It had stalled, and the culprit was rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}.{{ end }}
+            {{- else }}{{ range printf "run:mfud_first_failure:time{%s}" $run | query }}
+            {{- if .Labels.rank }}
+            The first was rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ with .Labels.exception }}, with {{ . }}{{ end }}.
+            {{- else }} Before that, {{ or .Labels.node .Labels.instance }} fell silent.{{ end }}
+            {{- end }}{{ end }}
           runbook: docs/runbook.md#mfudranklost
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       # Ranks join one by one, so this waits for a first window. It also gives way to the alerts that say more.
       - alert: MfudCoverageIncomplete
@@ -96,6 +127,7 @@ groups:
             {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
             {{- else }} The others have not been seen in the last hour.{{ end }}
           runbook: docs/runbook.md#mfudcoverageincomplete
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       - alert: MfudLowGoodput
         expr: |
@@ -113,6 +145,7 @@ groups:
             The longest other phase is {{ .Labels.phase }}.
             {{- else }} The rest was not reported: a hang, a restart on other nodes, or a pause that still lasts.{{ end }}
           runbook: docs/runbook.md#mfudlowgoodput
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       - alert: MfudImplausibleMfu
         expr: |
@@ -128,6 +161,7 @@ groups:
             {{ if print "mfud_mfu_implausible" $run " == 1" | query }}100%{{ else }}what the devices' counters allow{{ end }},
             so the FLOP count, the token count or the peak is wrong.
           runbook: docs/runbook.md#mfudimplausiblemfu
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       # A node that holds only middle stages of a pipeline has no tokens, and needs no MFU of its own.
       - alert: MfudMfuUnavailable
@@ -150,12 +184,13 @@ groups:
             {{- with sortByLabel "instance" . | first }} on {{ or .Labels.node .Labels.instance }}. Cause: {{ .Labels.reason }}.{{ end }}
             {{- else }}. Cause: no_tokens.{{ end }}
           runbook: docs/runbook.md#mfudmfuunavailable
+          dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
       # Where a node has died and the job hangs, MfudStalled has named it already.
       - alert: MfudDaemonDown
         expr: |
           count by (namespace, run) (instance_run:mfud_daemon:down)
-          unless on (namespace, run) run:mfud_ranks:count{state=~"lost|stalled"}
+          unless on (namespace, run) (run:mfud_ranks:count{state=~"lost|stalled"} or run:mfud_lost_ranks:count)
         for: 5m
         labels:
           severity: warning
@@ -166,31 +201,87 @@ groups:
             {{- with sortByLabel "instance" . | first }}, such as the one on {{ or .Labels.node .Labels.instance }}{{ end }}
             {{- end }}.
           runbook: docs/runbook.md#mfuddaemondown
+          dashboard: /d/mfud-fleet
 
-  # These read one daemon's series at a time. A fault of a device is one alert per device, since each needs a repair.
-  # What tends to hit all nodes at once is one alert per run or namespace.
-  - name: mfud.nodes.alerts
-    interval: 30s
-    rules:
-      # The power cap is left out: a well-fed GPU runs at it.
+      # A fault of a device is one alert per device, since each needs a repair. It has the `run` that is on it, if any.
+      # Where heat slows that run, MfudRegression names the device.
       - alert: MfudDeviceThrottled
         expr: |
-          max without (reason) (
-            avg_over_time(mfud_device_throttled{reason=~"sw_thermal|hw_thermal|hw_slowdown|power_brake"}[5m])
-          ) > 0.2
+          max without (fault) (run_device:mfud_fault:info{fault="throttled"})
+          unless on (namespace, run) run:mfud_regression:explained
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: >-
-            {{ $device := printf "namespace=%q,instance=%q,device=%q" $labels.namespace $labels.instance $labels.device -}}
+            {{ $device := printf "{instance=%q,namespace=%q,device=%q}" $labels.instance $labels.namespace $labels.device -}}
+            {{ with $labels.uuid }}{{ $device = printf "{uuid=%q}" . }}{{ end -}}
             Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-            {{- range printf "mfud_rank_info{%s}" $device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
+            {{- with $labels.run }} (run {{ . }}
+            {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+            {{- end }}
             is throttled {{ humanizePercentage $value }} of the time. Cause:
-            {{- range printf "avg_over_time(mfud_device_throttled{%s,reason=~'.*thermal|hw_slowdown|power_brake'}[5m]) > 0.2" $device | query | sortByLabel "reason" }}
+            {{- range print "group by (reason) (instance_device:mfud_throttled:avg5m" $device ")" | query | sortByLabel "reason" }}
             {{ .Labels.reason }}{{ end }}.
           runbook: docs/runbook.md#mfuddevicethrottled
+          dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
 
+      # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
+      - alert: MfudXid
+        expr: max without (fault) (run_device:mfud_fault:info{fault="xid"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $device := printf "{instance=%q,namespace=%q,device=%q}" $labels.instance $labels.namespace $labels.device -}}
+            {{ with $labels.uuid }}{{ $device = printf "{uuid=%q}" . }}{{ end -}}
+            Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+            {{- with $labels.run }} (run {{ . }}
+            {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+            {{- end }}
+            has reported Xid
+            {{- range print "group by (xid) (last_over_time(mfud_device_xid_errors_total" $device "[15m]) unless last_over_time(mfud_device_xid_errors_total" $device "[15m]) == mfud_device_xid_errors_total offset 15m)" | query | sortByLabel "xid" }}
+            {{ .Labels.xid }}{{ end }}.
+          runbook: docs/runbook.md#mfudxid
+          dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+      # The wait lets the owner's sidecar see what a neighbour's saw first.
+      - alert: MfudUncorrectedEcc
+        expr: max without (fault) (run_device:mfud_fault:info{fault="ecc"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ with $labels.device }}Device {{ . }}{{ else }}Neuron chip {{ $labels.chip }}{{ end }}
+            on {{ or $labels.node $labels.instance }}
+            {{- if $labels.device }}{{ with $labels.run }} (run {{ . }}){{ end }}{{ else }}
+            {{- range printf "group by (run) (last_over_time(mfud_world_size{namespace=%q,instance=%q}[15m]))" $labels.namespace $labels.instance | query }} (run {{ .Labels.run }}){{ end }}
+            {{- end }}
+            has uncorrected ECC errors.
+          runbook: docs/runbook.md#mfuduncorrectedecc
+          dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+      - alert: MfudDeviceLost
+        expr: max without (fault) (run_device:mfud_fault:info{fault="lost"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+            {{- with $labels.run }} (run {{ . }}
+            {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+            {{- end }}
+            no longer answers.
+          runbook: docs/runbook.md#mfuddevicelost
+          dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+  # These read one daemon's series at a time. What tends to hit all nodes at once is one alert per run or namespace.
+  - name: mfud.nodes.alerts
+    interval: 30s
+    rules:
       # A sidecar sees other tenants' GPUs too, so where ranks name their devices, only those count.
       - alert: MfudDeviceMemoryNearlyFull
         expr: |
@@ -213,47 +304,7 @@ groups:
             on device {{ .Labels.device }} of {{ or .Labels.node .Labels.instance }}
             {{- end }}.
           runbook: docs/runbook.md#mfuddevicememorynearlyfull
-
-      # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
-      - alert: MfudXid
-        expr: increase(mfud_device_xid_events_total[15m]) > 0
-        labels:
-          severity: critical
-        annotations:
-          summary: >-
-            {{ $device := printf "{namespace=%q,instance=%q,device=%q}" $labels.namespace $labels.instance $labels.device -}}
-            Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-            {{- range print "last_over_time(mfud_rank_info" $device "[15m])" | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
-            has reported Xid
-            {{- range print "last_over_time(mfud_device_xid_errors_total" $device "[15m]) unless last_over_time(mfud_device_xid_errors_total" $device "[15m]) == mfud_device_xid_errors_total offset 15m" | query | sortByLabel "xid" }}
-            {{ .Labels.xid }}{{ end }}.
-          runbook: docs/runbook.md#mfudxid
-
-      - alert: MfudUncorrectedEcc
-        expr: |
-          sum without (kind) (increase(mfud_device_ecc_errors_total{kind="uncorrected"}[15m])) > 0
-          or sum without (kind, memory) (increase(mfud_neuron_ecc_errors_total{kind="uncorrected"}[15m])) > 0
-        labels:
-          severity: critical
-        annotations:
-          summary: >-
-            {{ $device := printf "namespace=%q,instance=%q" $labels.namespace $labels.instance -}}
-            {{ with $labels.device }}{{ $device = printf "%s,device=%q" $device . }}Device {{ . }}{{ else }}Neuron chip {{ $labels.chip }}{{ end }}
-            on {{ or $labels.node $labels.instance }}
-            {{- range printf "group by (run) (last_over_time(mfud_rank_info{%s}[15m]))" $device | query }} (run {{ .Labels.run }}){{ end }}
-            has uncorrected ECC errors.
-          runbook: docs/runbook.md#mfuduncorrectedecc
-
-      - alert: MfudDeviceLost
-        expr: max_over_time(mfud_device_up[1m]) == 0
-        labels:
-          severity: critical
-        annotations:
-          summary: >-
-            Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-            {{- range printf "last_over_time(mfud_rank_info{namespace=%q,instance=%q,device=%q}[15m])" $labels.namespace $labels.instance $labels.device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
-            no longer answers.
-          runbook: docs/runbook.md#mfuddevicelost
+          dashboard: /d/mfud-fleet
 
       - alert: MfudDiskNearlyFull
         expr: min by (namespace, folder) (mfud_disk_free_bytes / mfud_disk_size_bytes) < 0.05
@@ -268,13 +319,14 @@ groups:
             {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
             {{- end }}.
           runbook: docs/runbook.md#mfuddisknearlyfull
+          dashboard: /d/mfud-fleet
 
       - alert: MfudSourceDown
         expr: |
           count by (namespace, source) (
             mfud_source_up == 0
             unless mfud_source_absent == 1
-            unless (mfud_source_up{source="nvml"} and on (namespace, instance) mfud_device_up == 0)
+            unless (mfud_source_up{source=~"nvml|amdgpu"} and on (namespace, instance) mfud_device_up == 0)
           )
         for: 5m
         labels:
@@ -287,6 +339,7 @@ groups:
             {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
             {{- end }}{{ end }}.
           runbook: docs/runbook.md#mfudsourcedown
+          dashboard: /d/mfud-fleet
 
       - alert: MfudSinkDown
         expr: count by (namespace, sink) (mfud_sink_up == 0)
@@ -301,3 +354,4 @@ groups:
             {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
             {{- end }}{{ end }}.
           runbook: docs/runbook.md#mfudsinkdown
+          dashboard: /d/mfud-fleet

@@ -74,6 +74,76 @@ groups:
           (last_over_time(instance_run:mfud_connected_ranks:count[1h]) > 0 and on (namespace, instance) up == 0)
           or on (namespace, instance) up{job="mfud", lifetime="node"} == 0
 
+      - record: instance_run:mfud_last_heard:time
+        expr: timestamp(mfud_world_size) and instance_run:mfud_connected_ranks:count > 0
+
+      - record: instance_rank:mfud_first_failure:time
+        expr: |
+          last_over_time(mfud_first_failure_time_seconds[5m])
+          and ignoring (exception, state) instance_rank:mfud_rank_state:current{state="lost"}
+
+      # Device time is booked as the growth of each total since the last evaluation, so that sum_over_time() is exact.
+      # increase() would miss a run's first scrape and guess at its last. These three rules need this order.
+      - record: instance_run:mfud_device_seconds:latest
+        expr: last_over_time(mfud_run_device_seconds[5m])
+
+      # Totals whose sum has fallen began anew. Those not seen for an hour count only if their run is younger than that.
+      - record: run_share:mfud_device_seconds:growth
+        expr: |
+          sum by (namespace, team, run, share) (
+            (
+              instance_run:mfud_device_seconds:latest - last_over_time(instance_run:mfud_device_seconds:booked[1h])
+              and ignoring (share)
+              sum without (share) (instance_run:mfud_device_seconds:latest)
+              >= 0.999 * sum without (share) (last_over_time(instance_run:mfud_device_seconds:booked[1h]))
+            )
+            or (
+              instance_run:mfud_device_seconds:latest
+              and ignoring (share)
+              sum without (share) (instance_run:mfud_device_seconds:latest)
+              < 3600 * last_over_time(instance_run:mfud_rank_devices:sum[5m])
+            )
+          )
+
+      - record: instance_run:mfud_device_seconds:booked
+        expr: instance_run:mfud_device_seconds:latest
+
+      # The run that is on a device, or lately was: a fault often ends the job.
+      - record: instance_device:mfud_owner:info
+        expr: |
+          group by (namespace, instance, device, run) (mfud_rank_info{device!=""})
+          or on (namespace, instance, device)
+          group by (namespace, instance, device, run) (last_over_time(mfud_rank_info{device!=""}[15m]))
+
+      # The power cap is left out: a well-fed GPU runs at it.
+      - record: instance_device:mfud_throttled:avg5m
+        expr: avg_over_time(mfud_device_throttled{reason=~"sw_thermal|hw_thermal|hw_slowdown|power_brake"}[5m]) > 0.2
+
+      - record: instance_device:mfud_fault:seen
+        expr: |
+          label_replace(max without (reason) (instance_device:mfud_throttled:avg5m), "fault", "throttled", "", "")
+          or label_replace(increase(mfud_device_xid_events_total[15m]) > 0, "fault", "xid", "", "")
+          or label_replace(1 - max_over_time(mfud_device_up[1m]) > 0, "fault", "lost", "", "")
+          or label_replace(
+            sum without (kind) (increase(mfud_device_ecc_errors_total{kind="uncorrected"}[15m])) > 0
+            or sum without (kind, memory) (increase(mfud_neuron_ecc_errors_total{kind="uncorrected"}[15m])) > 0,
+            "fault", "ecc", "", ""
+          )
+
+      - record: instance_device:mfud_utilization:avg1m
+        expr: avg_over_time(mfud_device_utilization_ratio{uuid!=""}[1m]) and mfud_device_utilization_ratio
+
+      # A rank that names no device, or only the first of several, may be on any that its daemon sees.
+      - record: instance_device:mfud_claimed:info
+        expr: |
+          mfud_device_up and on (namespace, instance, device) (
+            mfud_rank_info and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+          )
+          or mfud_device_up and on (namespace, instance) (
+            (mfud_rank_info{device=""} or mfud_rank_devices > 1)
+            and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+          )
+
   # These read the series above and a few gauges of each run, never the counters of ranks.
   - name: mfud.runs.rules
     interval: 30s
@@ -199,7 +269,50 @@ groups:
       - record: run:mfud_slowest_rank_lag:ratio_rate5m
         expr: topk by (namespace, run) (1, run_rank:mfud_lag:ratio_rate5m > 0)
 
+      # The next four tell of an incident. Each reads its own last result, so that it outlasts the job's daemons:
+      # until the job is whole again, or for an hour.
+      - record: run:mfud_lost_ranks:count
+        expr: |
+          (
+            run:mfud_lost_ranks:count > sum by (namespace, run) (run:mfud_ranks:count{state="lost"})
+            or sum by (namespace, run) (run:mfud_ranks:count{state="lost"})
+            or run:mfud_lost_ranks:count and on (namespace, run) last_over_time(run:mfud_ranks:count{state="lost"}[1h])
+          )
+          unless run:mfud_coverage:ratio == 1
+
+      # Nodes that went with their ranks still connected, and when they were last heard.
+      - record: run:mfud_silent_node:time
+        expr: |
+          (last_over_time(instance_run:mfud_last_heard:time[3m]) or run:mfud_silent_node:time)
+          and on (namespace, run) (run:mfud_coverage:ratio < 1 or run:mfud_lost_ranks:count)
+          unless instance_run:mfud_connected_ranks:count
+
+      # It has no `rank` where a whole node went first.
+      - record: run:mfud_first_failure:time
+        expr: |
+          bottomk by (namespace, run) (
+            1, instance_rank:mfud_first_failure:time or run:mfud_silent_node:time or run:mfud_first_failure:time
+          )
+          and on (namespace, run) run:mfud_lost_ranks:count
+
+      # The first ranks to time out are victims, so the culprit stays as it was once any are lost.
+      - record: run:mfud_stall_culprit:info
+        expr: |
+          run:mfud_stall_culprit:info and on (namespace, run) run:mfud_lost_ranks:count
+          or (
+            topk by (namespace, run) (1, mfud_stall_culprit)
+            or on (namespace, run) topk by (namespace, run) (
+              1, mfud_rank_waits_for_peers == 0 and on (namespace, run) mfud_rank_waits_for_peers == 1
+            )
+          )
+          unless on (namespace, run) (run:mfud_lost_ranks:count or run:mfud_silent_node:time)
+
+      # New nodes learn a new baseline, so the old one is kept here.
+      - record: run:mfud_mfu_baseline:interrupted
+        expr: last_over_time(run:mfud_mfu_baseline:avg[5m]) and run:mfud_lost_ranks:count
+
       # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
+      # A known cause stays until the last node has recovered. `restart` is a job that has come back a tenth slower.
       - record: run:mfud_regression:explained
         expr: |
           mfud_regression{cause="padding"}
@@ -207,4 +320,64 @@ groups:
           or on (namespace, run) mfud_regression{cause="data_wait"}
           or on (namespace, run) mfud_regression{cause="straggler"}
           or on (namespace, run) mfud_regression{cause!="unknown"}
+          or on (namespace, run) (
+            run:mfud_regression:explained{cause!="restart"} and on (namespace, run) mfud_regression
+          )
           or on (namespace, run) max by (namespace, run, cause) (mfud_regression)
+          or on (namespace, run) label_replace(
+            group by (namespace, run) (
+              run:mfud_mfu:ratio_rate5m < 0.9 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+              and run:mfud_mfu_baseline:avg < 0.95 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+              and run:mfud_connected_ranks:count
+            ),
+            "cause", "restart", "", ""
+          )
+
+      - record: run:mfud_regression:mfu_before
+        expr: |
+          max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+          and on (namespace, run) run:mfud_regression:explained{cause="restart"}
+          or run:mfud_mfu_baseline:avg and on (namespace, run) run:mfud_regression:explained
+
+      - record: run:mfud_regression:mfu_after
+        expr: avg by (namespace, run) (mfud_mfu_ratio) and on (namespace, run) run:mfud_regression:explained
+
+      # 5 lost, 4 stalled, 3 in a regression, 2 paused, 1 training, 0 finished: the highest that any rank has.
+      - record: run:mfud_state:code
+        expr: |
+          0 * run:mfud_lost_ranks:count + 5
+          or 4 * group by (namespace, run) (run:mfud_ranks:count{state="stalled"})
+          or 3 * group by (namespace, run) (run:mfud_regression:explained)
+          or 2 * group by (namespace, run) (run:mfud_ranks:count{state="paused"})
+          or group by (namespace, run) (run:mfud_ranks:count{state="training"})
+          or 0 * group by (namespace, run) (run:mfud_ranks:count{state="finished"})
+
+      # Every sidecar of a node sees each of its GPUs. A fault is kept once: for the run on that GPU, or for the node.
+      - record: run_device:mfud_fault:owned
+        expr: |
+          instance_device:mfud_fault:seen * on (namespace, instance, device) group_left (run)
+          topk by (namespace, instance, device) (1, instance_device:mfud_owner:info)
+
+      - record: run_device:mfud_fault:info
+        expr: |
+          run_device:mfud_fault:owned
+          or on (uuid, fault) max by (node, device, uuid, fault) (instance_device:mfud_fault:seen{node!="", uuid!=""})
+          or (
+            instance_device:mfud_fault:seen
+            unless ignoring (run) run_device:mfud_fault:owned
+            unless instance_device:mfud_fault:seen{node!="", uuid!=""}
+            unless on (uuid, fault) run_device:mfud_fault:owned{uuid!=""}
+          )
+
+      # GPUs that no rank is on. A busy one is `untracked`: something runs there that does not report.
+      - record: device:mfud_without_rank:info
+        expr: |
+          group by (node, instance, device, uuid, state) (
+            topk by (uuid) (
+              1,
+              label_replace(instance_device:mfud_utilization:avg1m >= 0.05, "state", "untracked", "", "")
+              or label_replace(instance_device:mfud_utilization:avg1m, "state", "idle", "", "")
+              unless on (uuid) instance_device:mfud_utilization:avg1m >= 0.05
+            )
+            unless on (uuid) instance_device:mfud_claimed:info
+          )

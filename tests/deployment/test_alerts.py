@@ -12,7 +12,7 @@ from support.rules import rule_groups
 pytestmark = pytest.mark.slow
 
 RUN = {"run": "llama"}
-DEVICE = {"job": "mfud", "instance": "node-1", "device": "1"}  # that of rank 3
+DEVICE = {"job": "mfud", "instance": "node-1", "device": "1", **RUN}  # that of rank 3
 
 
 @pytest.fixture
@@ -31,6 +31,11 @@ def job(history):
 def regress(nodes, cause="unknown", value=1, **labels):
     for node in nodes:
         node.set_for_run("mfud_regression", value, cause=cause, **labels)
+
+
+def fail(node, rank, when, exception=""):
+    change([node], state="lost")
+    node.set_for_run("mfud_first_failure_time_seconds", when, rank=rank, exception=exception)
 
 
 def vanish(nodes, up=None):
@@ -81,15 +86,15 @@ def test_one_rank_may_save_long_after_the_other_nodes_have_gone(history, job, tm
 def test_a_regression_is_one_alert_that_learns_its_cause(history, job, tmp_path):
     regress([job[0], job[2]])
     history.wait(3)
-    history.expect_alert("MfudRegression", "warning", "MFU of run llama has fallen. Cause: unknown.", **RUN)
+    history.expect_alert("MfudRegression", "warning", "MFU of run llama has fallen to 40%. Cause: unknown.", **RUN)
     regress(job[1:2], "data_wait", rank=3)
     history.wait(1)
-    summary = "MFU of run llama has fallen. Cause: data_wait, rank 3 on node-1."
+    summary = "MFU of run llama has fallen to 40%. Cause: data_wait, rank 3 on node-1."
     history.expect_alert("MfudRegression", "warning", summary, **RUN)
     regress(job[2:], value=None)
     regress(job[2:], "data_wait", rank=4)
     history.wait(1)
-    summary = "MFU of run llama has fallen. Cause: data_wait, on 2 nodes."
+    summary = "MFU of run llama has fallen to 40%. Cause: data_wait, on 2 nodes."
     history.expect_alert("MfudRegression", "warning", summary, **RUN)
     history.check(tmp_path)
 
@@ -99,7 +104,7 @@ def test_a_regression_that_no_node_explains_names_the_slowest_rank(history, job,
     regress(job)
     history.wait(6)
     summary = (
-        "MFU of run llama has fallen. Cause: unknown. "
+        "MFU of run llama has fallen to 40%. Cause: unknown. "
         "The slowest is rank 5 on node-2, whose forward time is 20% of a step above its peers'."
     )
     history.expect_alert("MfudRegression", "warning", summary, **RUN)
@@ -112,7 +117,7 @@ def test_an_alert_names_the_machine_and_minds_namespaces_and_odd_names(history, 
     job = history.job(run=run, namespace="slow", node="gpu-17")
     regress(job[:1], "padding")
     history.wait(4)
-    summary = f"MFU of run {run} has fallen. Cause: padding, on gpu-17."
+    summary = f"MFU of run {run} has fallen to 40%. Cause: padding, on gpu-17."
     history.expect_alert("MfudRegression", "warning", summary, run=run, namespace="slow")
     history.check(tmp_path)
 
@@ -170,21 +175,95 @@ def test_a_dead_node_that_hangs_the_job_is_one_alert(history, job, tmp_path):
 def test_a_lost_rank_that_hangs_the_job_is_one_alert(history, job, tmp_path):
     change(job, state="stalled")
     job[1].ranks[1].state = "lost"
+    job[1].set_for_run("mfud_first_failure_time_seconds", 330, rank=3)
     history.wait(8)
-    summary = "Run llama has lost ranks that did not finish: 1, such as rank 3 on node-1."
+    summary = "Run llama has lost ranks that did not finish: 1. The first was rank 3 on node-1."
     history.expect_alert("MfudRankLost", "critical", summary, **RUN)
     history.check(tmp_path)
 
 
 def test_a_crash_that_only_the_last_scrape_saw_is_reported(history, job, tmp_path):
+    for node, rank, when in zip(job, (0, 3, 4), (347, 330, 347)):
+        fail(node, rank, when, "ValueError" if rank == 3 else "DistBackendError")
+    history.wait(1)
+    vanish(job)
+    summary = "Run llama has lost ranks that did not finish: 6. The first was rank 3 on node-1, with ValueError."
+    for minutes in (2, 30):
+        history.wait(minutes)
+        history.expect_alert("MfudRankLost", "critical", summary, **RUN)
+    history.wait(35)
+    history.expect("ALERTS")
+    history.check(tmp_path)
+
+
+def test_a_killed_job_pages_only_if_it_stays_away(history, job, tmp_path):
+    for rank, node in enumerate(job):
+        fail(node, 2 * rank, 330 + rank)
+    history.wait(1)
+    vanish(job)
+    history.wait(8)
+    history.expect("ALERTS")
+    history.wait(4)
+    summary = "Run llama has lost ranks that did not finish: 6. The first was rank 0 on node-0."
+    history.expect_alert("MfudRankLost", "critical", summary, **RUN)
+    history.check(tmp_path)
+
+
+def test_a_dead_node_comes_before_the_ranks_that_fail_on_it(history, job, tmp_path):
+    job[2].up = 0
+    for rank, node in enumerate(job[:2]):
+        fail(node, 2 * rank, 330, "DistBackendError")
+    history.wait(1)
+    vanish(job[:2])
+    history.wait(20)
+    summary = "Run llama has lost ranks that did not finish: 4. Before that, node-2 fell silent."
+    history.expect_alert("MfudRankLost", "critical", summary, **RUN)
+    history.check(tmp_path)
+
+
+def test_a_hang_keeps_its_alert_and_its_culprit_through_the_time_out(history, job, tmp_path):
+    change(job, state="stalled")
+    job[0].set_for_run("mfud_stall_culprit", 2, rank=1)
+    job[2].set_for_run("mfud_stall_culprit", 5, rank=4, part="data")
+    history.wait(4)
+    culprit = "6 of 6. The culprit is rank 4 on node-2, in data."
+    history.expect_alert("MfudStalled", "critical", f"Run llama is stalled. Silent ranks: {culprit}", **RUN)
+    for rank, node in enumerate(job):
+        fail(node, 2 * rank, 570 + rank, "DistBackendError")
+    history.wait(1)
+    vanish(job)
+    history.wait(15)
+    history.expect_alert("MfudStalled", "critical", f"Run llama stalled, and then lost ranks: {culprit}", **RUN)
+    history.check(tmp_path)
+
+
+@pytest.mark.parametrize("mfu", [0.39, 0.28])
+def test_a_job_that_resumes_elsewhere_is_judged_by_its_old_baseline(history, job, tmp_path, mfu):
+    for node in job:
+        node.set_for_run("mfud_mfu_baseline_ratio", 0.4)
+    history.wait(2)
     change(job, state="lost")
     history.wait(1)
     vanish(job)
-    history.wait(2)
-    summary = "Run llama has lost ranks that did not finish: 6, such as rank 0 on node-0."
-    history.expect_alert("MfudRankLost", "critical", summary, **RUN)
-    history.wait(5)
-    history.expect("ALERTS")
+    history.wait(7)
+    for node in history.job(prefix="spare"):
+        change([node], mfu=mfu)
+        node.set_for_run("mfud_mfu_baseline_ratio", mfu)
+    history.wait(8)
+    if mfu == 0.28:
+        summary = "MFU of run llama has fallen from 40% to 28%. Cause: restart."
+        history.expect_alert("MfudRegression", "warning", summary, **RUN)
+    history.check(tmp_path)
+
+
+def test_a_fault_of_a_gpu_without_a_rank_is_one_alert_for_the_node(history, tmp_path):
+    tenants = [history.job(nodes=1, namespace=name, node="gpu-9")[0] for name in "abc"]
+    for errors in (0, 1):
+        for node in tenants:
+            node.set("mfud_device_ecc_errors_total", errors, device=7, uuid="GPU-7", kind="uncorrected")
+        history.wait(2)
+    summary = "Device 7 on gpu-9 has uncorrected ECC errors."
+    history.expect_alert("MfudUncorrectedEcc", "critical", summary, node="gpu-9", device="7", uuid="GPU-7")
     history.check(tmp_path)
 
 
@@ -314,7 +393,8 @@ def test_only_uncorrected_ecc_errors_count(history, job, tmp_path, metric, label
         job[1].set(metric, errors, kind="uncorrected", **labels)
         history.wait(2)
     summary = f"{culprit} on node-1 (run llama) has uncorrected ECC errors."
-    history.expect_alert("MfudUncorrectedEcc", "critical", summary, job="mfud", instance="node-1", **labels)
+    owner = RUN if "device" in labels else {}
+    history.expect_alert("MfudUncorrectedEcc", "critical", summary, job="mfud", instance="node-1", **labels, **owner)
     history.check(tmp_path)
 
 

@@ -29,9 +29,13 @@ TINY_LLAMA = {
 }
 
 
+def panels(dashboard):
+    return [inner for panel in dashboard["panels"] for inner in panel.get("panels", [panel])]
+
+
 def queries(dashboard):
     """Every query of its panels, annotations and variables, with what it belongs to."""
-    for panel in dashboard["panels"]:
+    for panel in panels(dashboard):
         yield from ((panel["title"], target["expr"]) for target in panel["targets"])
     for annotation in dashboard["annotations"].get("list", []):
         yield annotation["name"], annotation["expr"]
@@ -50,12 +54,12 @@ def test_the_json_is_what_its_source_gives(tmp_path):
 def test_panels_are_described_and_use_the_dashboards_variables(name):
     dashboard = DASHBOARDS[name]
     variables = {variable["name"] for variable in dashboard["templating"]["list"]}
-    for panel in dashboard["panels"]:
+    for panel in panels(dashboard):
         assert panel["title"] and panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
         assert {part["datasource"]["uid"] for part in [panel, *panel["targets"]]} == {"${datasource}"}
         assert panel["gridPos"]["x"] + panel["gridPos"]["w"] <= 24
     for _, query in queries(dashboard):
-        assert set(re.findall(r"\$(\w+)", query)) <= variables | {"__range", "__rate_interval"}
+        assert set(re.findall(r"\$([a-z_]+)", query)) <= variables | {"__range", "__rate_interval"}
     assert dashboard["links"][0]["tags"] == dashboard["tags"]
 
 
@@ -65,7 +69,7 @@ def test_links_lead_to_variables_of_the_other_dashboards():
     assert {uid for uid, _ in links} == {"mfud-run", "mfud-devices"}
     for uid, parameters in links:
         variables = {variable["name"] for variable in by_uid[uid]["templating"]["list"]}
-        assert set(re.findall(r"var-(\w+)=", parameters)) == variables - {"datasource"}
+        assert set(re.findall(r"var-(\w+)=", parameters)) == variables - {"datasource", "price", "node"}
 
 
 @pytest.mark.parametrize("target", [{}, pytest.param({"namespace": "team"}, marks=pytest.mark.heavy)], ids=str)
@@ -80,9 +84,12 @@ def test_every_query_returns_data(serve, tmp_path, target):
 
     def is_empty(query):
         values = {"namespace": target.get("namespace", ".*"), "run": "llama", "__range": "10m", "__rate_interval": "3m"}
+        values.update(node=".*", price="2")
+
+        query = query.replace('namespace="$namespace"', f'namespace="{target.get("namespace", "")}"')
 
         def on(daemon):
-            return re.sub(r"\$(\w+)", lambda match: {**values, "instance": daemon.address}[match[1]], query)
+            return re.sub(r"\$([a-z_]+)", lambda match: {**values, "instance": daemon.address}[match[1]], query)
 
         return not any(server.query(hurried(on(daemon), 30)) for daemon in (nvidia, neuron))
 

@@ -164,6 +164,37 @@ def test_the_breakdown_weighs_nodes_by_their_peak(history, tmp_path):
     history.check(tmp_path)
 
 
+def test_device_time_is_booked_once_from_first_scrape_to_last_and_through_a_restart(history, tmp_path):
+    (node,) = history.job(nodes=1, team="a")
+    # A checkpoint is silent until it ends. Then the daemon restarts.
+    for model, silent, checkpoint in [(40, 0, 0), (80, 100, 0), (80, 0, 130), (10, 0, 0), (50, 5, 0)]:
+        for share, seconds in {"model": model, "silent": silent, "checkpoint": checkpoint}.items():
+            node.set_for_run("mfud_run_device_seconds", seconds, share=share)
+        history.wait(1)
+    node.ranks[0].state = node.ranks[1].state = "finished"
+    history.wait(1)
+    node.up = None
+    history.wait(10)
+    totals = {"model": 80 + 50, "silent": 5, "checkpoint": 130}
+    rows = (({**RUN, "team": "a", "share": share}, seconds) for share, seconds in totals.items())
+    history.expect("sum_over_time(run_share:mfud_device_seconds:growth[1h])", *rows)
+    history.check(tmp_path)
+
+
+def test_a_gpu_without_a_rank_counts_once_however_many_see_it(history, tmp_path):
+    first, second = (history.job(nodes=1, namespace=name, node="gpu-9")[0] for name in "ab")
+    del first.ranks[1], second.ranks[0]
+    for node in (first, second):
+        node.world_size = 1
+        for device, busy in enumerate([1, 0, 0, 0.9]):
+            node.set("mfud_device_up", 1, device=device, uuid=f"GPU-{device}")
+            node.set("mfud_device_utilization_ratio", busy, device=device, uuid=f"GPU-{device}")
+    history.wait(3)
+    found = "count by (device, state) (device:mfud_without_rank:info)"
+    history.expect(found, ({"device": 2, "state": "idle"}, 1), ({"device": 3, "state": "untracked"}, 1))
+    history.check(tmp_path)
+
+
 def test_promtool_finds_no_fault():
     subprocess.run([promtool(), "check", "rules", "--lint-fatal", *RULE_FILES], check=True)
 

@@ -4,6 +4,7 @@ import collections
 import json
 import subprocess
 from dataclasses import dataclass, field
+from urllib.parse import urlencode
 
 from support.prometheus import promtool
 from support.rules import RULE_FILES, rule_groups
@@ -104,6 +105,18 @@ def change(nodes, **fields):
             vars(rank).update(fields)
 
 
+def _dashboard(alert, labels):
+    def choices(*names):
+        return urlencode({f"var-{name}": labels.get(name, "") for name in names})
+
+    if "device" in labels or "chip" in labels:
+        node = choices("node") + "&" if "node" in labels else ""
+        return f"/d/mfud-devices?{node}{choices('instance') if 'instance' in labels else ''}"
+    if alert.endswith(("Down", "Full")):
+        return "/d/mfud-fleet"
+    return f"/d/mfud-run?{choices('namespace', 'run')}"
+
+
 class History:
     def __init__(self):
         self.nodes = []
@@ -137,6 +150,7 @@ class History:
     def expect_alert(self, name, severity, summary, **labels):
         """This alert fires now, and is the only one of its name."""
         annotations = {"summary": summary, "runbook": f"docs/runbook.md#{name.lower()}"}
+        annotations["dashboard"] = _dashboard(name, labels)
         alert = {"exp_labels": {"severity": severity, **labels}, "exp_annotations": annotations}
         self._alerts.append({"eval_time": f"{self._minute}m", "alertname": name, "exp_alerts": [alert]})
         self._expected_alerts[name] = 1

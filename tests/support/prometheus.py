@@ -32,14 +32,14 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def prometheus(folder, daemons=(), **config):
-    """Scrapes `daemons` every second. Keywords replace top-level keys of its configuration."""
+def prometheus(folder, daemons=(), suite=None, **config):
+    """Scrapes `daemons` every second. Other keywords than Debian's `suite` replace keys of its configuration."""
     targets = [{"job_name": "mfud", "static_configs": [{"targets": [daemon.address for daemon in daemons]}]}]
     defaults = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "scrape_configs": targets}
     (folder / "prometheus.yml").write_text(json.dumps({**defaults, **config}))
     address = f"127.0.0.1:{free_port()}"
     command = [
-        debian("prometheus", "prometheus"),
+        debian("prometheus", "prometheus", suite=suite),
         f"--config.file={folder}/prometheus.yml",
         f"--web.listen-address={address}",
         f"--storage.tsdb.path={folder}/tsdb",

@@ -17,7 +17,7 @@ def debian(program, *packages, suite=None):
     if found := shutil.which(program):
         return Path(found)
     assert shutil.which("apt-get"), f"The tests need `{program}`: put it on PATH."
-    target = TOOLS / "debian" / packages[0]
+    target = TOOLS / "debian" / "-".join(filter(None, [packages[0], suite]))
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with (target.parent / "lock").open("w") as lock:

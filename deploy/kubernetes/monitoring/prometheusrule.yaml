@@ -78,6 +78,76 @@ spec:
             (last_over_time(instance_run:mfud_connected_ranks:count[1h]) > 0 and on (namespace, instance) up == 0)
             or on (namespace, instance) up{job="mfud", lifetime="node"} == 0
 
+        - record: instance_run:mfud_last_heard:time
+          expr: timestamp(mfud_world_size) and instance_run:mfud_connected_ranks:count > 0
+
+        - record: instance_rank:mfud_first_failure:time
+          expr: |
+            last_over_time(mfud_first_failure_time_seconds[5m])
+            and ignoring (exception, state) instance_rank:mfud_rank_state:current{state="lost"}
+
+        # Device time is booked as the growth of each total since the last evaluation, so that sum_over_time() is exact.
+        # increase() would miss a run's first scrape and guess at its last. These three rules need this order.
+        - record: instance_run:mfud_device_seconds:latest
+          expr: last_over_time(mfud_run_device_seconds[5m])
+
+        # Totals whose sum has fallen began anew. Those not seen for an hour count only if their run is younger than that.
+        - record: run_share:mfud_device_seconds:growth
+          expr: |
+            sum by (namespace, team, run, share) (
+              (
+                instance_run:mfud_device_seconds:latest - last_over_time(instance_run:mfud_device_seconds:booked[1h])
+                and ignoring (share)
+                sum without (share) (instance_run:mfud_device_seconds:latest)
+                >= 0.999 * sum without (share) (last_over_time(instance_run:mfud_device_seconds:booked[1h]))
+              )
+              or (
+                instance_run:mfud_device_seconds:latest
+                and ignoring (share)
+                sum without (share) (instance_run:mfud_device_seconds:latest)
+                < 3600 * last_over_time(instance_run:mfud_rank_devices:sum[5m])
+              )
+            )
+
+        - record: instance_run:mfud_device_seconds:booked
+          expr: instance_run:mfud_device_seconds:latest
+
+        # The run that is on a device, or lately was: a fault often ends the job.
+        - record: instance_device:mfud_owner:info
+          expr: |
+            group by (namespace, instance, device, run) (mfud_rank_info{device!=""})
+            or on (namespace, instance, device)
+            group by (namespace, instance, device, run) (last_over_time(mfud_rank_info{device!=""}[15m]))
+
+        # The power cap is left out: a well-fed GPU runs at it.
+        - record: instance_device:mfud_throttled:avg5m
+          expr: avg_over_time(mfud_device_throttled{reason=~"sw_thermal|hw_thermal|hw_slowdown|power_brake"}[5m]) > 0.2
+
+        - record: instance_device:mfud_fault:seen
+          expr: |
+            label_replace(max without (reason) (instance_device:mfud_throttled:avg5m), "fault", "throttled", "", "")
+            or label_replace(increase(mfud_device_xid_events_total[15m]) > 0, "fault", "xid", "", "")
+            or label_replace(1 - max_over_time(mfud_device_up[1m]) > 0, "fault", "lost", "", "")
+            or label_replace(
+              sum without (kind) (increase(mfud_device_ecc_errors_total{kind="uncorrected"}[15m])) > 0
+              or sum without (kind, memory) (increase(mfud_neuron_ecc_errors_total{kind="uncorrected"}[15m])) > 0,
+              "fault", "ecc", "", ""
+            )
+
+        - record: instance_device:mfud_utilization:avg1m
+          expr: avg_over_time(mfud_device_utilization_ratio{uuid!=""}[1m]) and mfud_device_utilization_ratio
+
+        # A rank that names no device, or only the first of several, may be on any that its daemon sees.
+        - record: instance_device:mfud_claimed:info
+          expr: |
+            mfud_device_up and on (namespace, instance, device) (
+              mfud_rank_info and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+            )
+            or mfud_device_up and on (namespace, instance) (
+              (mfud_rank_info{device=""} or mfud_rank_devices > 1)
+              and on (namespace, instance, run) instance_run:mfud_connected_ranks:count > 0
+            )
+
     # These read the series above and a few gauges of each run, never the counters of ranks.
     - name: mfud.runs.rules
       interval: 30s
@@ -203,7 +273,50 @@ spec:
         - record: run:mfud_slowest_rank_lag:ratio_rate5m
           expr: topk by (namespace, run) (1, run_rank:mfud_lag:ratio_rate5m > 0)
 
+        # The next four tell of an incident. Each reads its own last result, so that it outlasts the job's daemons:
+        # until the job is whole again, or for an hour.
+        - record: run:mfud_lost_ranks:count
+          expr: |
+            (
+              run:mfud_lost_ranks:count > sum by (namespace, run) (run:mfud_ranks:count{state="lost"})
+              or sum by (namespace, run) (run:mfud_ranks:count{state="lost"})
+              or run:mfud_lost_ranks:count and on (namespace, run) last_over_time(run:mfud_ranks:count{state="lost"}[1h])
+            )
+            unless run:mfud_coverage:ratio == 1
+
+        # Nodes that went with their ranks still connected, and when they were last heard.
+        - record: run:mfud_silent_node:time
+          expr: |
+            (last_over_time(instance_run:mfud_last_heard:time[3m]) or run:mfud_silent_node:time)
+            and on (namespace, run) (run:mfud_coverage:ratio < 1 or run:mfud_lost_ranks:count)
+            unless instance_run:mfud_connected_ranks:count
+
+        # It has no `rank` where a whole node went first.
+        - record: run:mfud_first_failure:time
+          expr: |
+            bottomk by (namespace, run) (
+              1, instance_rank:mfud_first_failure:time or run:mfud_silent_node:time or run:mfud_first_failure:time
+            )
+            and on (namespace, run) run:mfud_lost_ranks:count
+
+        # The first ranks to time out are victims, so the culprit stays as it was once any are lost.
+        - record: run:mfud_stall_culprit:info
+          expr: |
+            run:mfud_stall_culprit:info and on (namespace, run) run:mfud_lost_ranks:count
+            or (
+              topk by (namespace, run) (1, mfud_stall_culprit)
+              or on (namespace, run) topk by (namespace, run) (
+                1, mfud_rank_waits_for_peers == 0 and on (namespace, run) mfud_rank_waits_for_peers == 1
+              )
+            )
+            unless on (namespace, run) (run:mfud_lost_ranks:count or run:mfud_silent_node:time)
+
+        # New nodes learn a new baseline, so the old one is kept here.
+        - record: run:mfud_mfu_baseline:interrupted
+          expr: last_over_time(run:mfud_mfu_baseline:avg[5m]) and run:mfud_lost_ranks:count
+
         # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
+        # A known cause stays until the last node has recovered. `restart` is a job that has come back a tenth slower.
         - record: run:mfud_regression:explained
           expr: |
             mfud_regression{cause="padding"}
@@ -211,7 +324,67 @@ spec:
             or on (namespace, run) mfud_regression{cause="data_wait"}
             or on (namespace, run) mfud_regression{cause="straggler"}
             or on (namespace, run) mfud_regression{cause!="unknown"}
+            or on (namespace, run) (
+              run:mfud_regression:explained{cause!="restart"} and on (namespace, run) mfud_regression
+            )
             or on (namespace, run) max by (namespace, run, cause) (mfud_regression)
+            or on (namespace, run) label_replace(
+              group by (namespace, run) (
+                run:mfud_mfu:ratio_rate5m < 0.9 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+                and run:mfud_mfu_baseline:avg < 0.95 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+                and run:mfud_connected_ranks:count
+              ),
+              "cause", "restart", "", ""
+            )
+
+        - record: run:mfud_regression:mfu_before
+          expr: |
+            max_over_time(run:mfud_mfu_baseline:interrupted[6h])
+            and on (namespace, run) run:mfud_regression:explained{cause="restart"}
+            or run:mfud_mfu_baseline:avg and on (namespace, run) run:mfud_regression:explained
+
+        - record: run:mfud_regression:mfu_after
+          expr: avg by (namespace, run) (mfud_mfu_ratio) and on (namespace, run) run:mfud_regression:explained
+
+        # 5 lost, 4 stalled, 3 in a regression, 2 paused, 1 training, 0 finished: the highest that any rank has.
+        - record: run:mfud_state:code
+          expr: |
+            0 * run:mfud_lost_ranks:count + 5
+            or 4 * group by (namespace, run) (run:mfud_ranks:count{state="stalled"})
+            or 3 * group by (namespace, run) (run:mfud_regression:explained)
+            or 2 * group by (namespace, run) (run:mfud_ranks:count{state="paused"})
+            or group by (namespace, run) (run:mfud_ranks:count{state="training"})
+            or 0 * group by (namespace, run) (run:mfud_ranks:count{state="finished"})
+
+        # Every sidecar of a node sees each of its GPUs. A fault is kept once: for the run on that GPU, or for the node.
+        - record: run_device:mfud_fault:owned
+          expr: |
+            instance_device:mfud_fault:seen * on (namespace, instance, device) group_left (run)
+            topk by (namespace, instance, device) (1, instance_device:mfud_owner:info)
+
+        - record: run_device:mfud_fault:info
+          expr: |
+            run_device:mfud_fault:owned
+            or on (uuid, fault) max by (node, device, uuid, fault) (instance_device:mfud_fault:seen{node!="", uuid!=""})
+            or (
+              instance_device:mfud_fault:seen
+              unless ignoring (run) run_device:mfud_fault:owned
+              unless instance_device:mfud_fault:seen{node!="", uuid!=""}
+              unless on (uuid, fault) run_device:mfud_fault:owned{uuid!=""}
+            )
+
+        # GPUs that no rank is on. A busy one is `untracked`: something runs there that does not report.
+        - record: device:mfud_without_rank:info
+          expr: |
+            group by (node, instance, device, uuid, state) (
+              topk by (uuid) (
+                1,
+                label_replace(instance_device:mfud_utilization:avg1m >= 0.05, "state", "untracked", "", "")
+                or label_replace(instance_device:mfud_utilization:avg1m, "state", "idle", "", "")
+                unless on (uuid) instance_device:mfud_utilization:avg1m >= 0.05
+              )
+              unless on (uuid) instance_device:mfud_claimed:info
+            )
 
     - name: mfud.runs.alerts
       interval: 30s
@@ -224,7 +397,9 @@ spec:
           annotations:
             summary: >-
               {{ $run := printf "{namespace=%q,run=%q}" $labels.namespace $labels.run -}}
-              MFU of run {{ $labels.run }} has fallen.
+              MFU of run {{ $labels.run }} has fallen
+              {{- range print "round(run:mfud_regression:mfu_before" $run ", 0.001)" | query }} from {{ humanizePercentage .Value }}{{ end }}
+              {{- range print "round(avg_over_time(run:mfud_regression:mfu_after" $run "[2m]), 0.001)" | query }} to {{ humanizePercentage .Value }}{{ end }}.
               {{- with print "run:mfud_regression:explained" $run | query }}{{ $seen := (first .).Labels }}
               Cause: {{ $seen.cause }}
               {{- if gt (len .) 1 }}, on {{ len . }} nodes
@@ -235,7 +410,11 @@ spec:
               The slowest is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }},
               whose {{ .Labels.part }} time is {{ humanizePercentage .Value }} of a step above its peers'.
               {{- end }}{{ end }}{{ end }}
+              {{- with printf "run_device:mfud_fault:info{namespace=%q,run=%q,fault='throttled'}" $labels.namespace $labels.run | query }}
+              {{- with sortByLabel "uuid" . | first }} Device {{ .Labels.device }} on {{ or .Labels.node .Labels.instance }} is throttled.{{ end }}
+              {{- end }}
             runbook: docs/runbook.md#mfudregression
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         - alert: MfudLowMfu
           expr: |
@@ -252,41 +431,66 @@ spec:
               The largest measured loss is {{ .Labels.share }}, at {{ humanizePercentage .Value }} of the peak.
               {{- else }} No measured loss explains it.{{ end }}
             runbook: docs/runbook.md#mfudlowmfu
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
-        # The peers of a lost rank stall too, and MfudRankLost names the culprit.
+        # The peers of a lost rank stall too, and MfudRankLost names the culprit. A hang that ends in a time-out stays this alert.
         - alert: MfudStalled
           expr: |
-            sum by (namespace, run) (run:mfud_ranks:count{state="stalled"})
-            unless on (namespace, run) (run:mfud_ranks:count{state="lost"} and on (namespace, run) run:mfud_coverage:ratio < 1)
+            sum by (namespace, run) (run:mfud_ranks:count{state="stalled"}) unless run:mfud_lost_ranks:count
+            or (
+              (run:mfud_lost_ranks:count or sum by (namespace, run) (run:mfud_ranks:count{state="lost"}))
+              and on (namespace, run) ALERTS{alertname="MfudStalled", alertstate="firing"}
+              unless run:mfud_coverage:ratio == 1
+            )
           for: 2m
           labels:
             severity: critical
           annotations:
             summary: >-
               {{ $run := printf "namespace=%q,run=%q" $labels.namespace $labels.run -}}
-              Run {{ $labels.run }} is stalled. Silent ranks: {{ $value }}
-              {{- range printf "run:mfud_world_size:max{%s}" $run | query }} of {{ .Value }}{{ end }}
+              Run {{ $labels.run }}
+              {{ if printf "run:mfud_lost_ranks:count{%s}" $run | query }}stalled, and then lost ranks:{{ else }}is stalled. Silent ranks:{{ end }}
+              {{ $value }}
+              {{- range printf "last_over_time(run:mfud_world_size:max{%s}[1h])" $run | query }} of {{ .Value }}{{ end }}
+              {{- with printf "run:mfud_stall_culprit:info{%s}" $run | query }}{{ with first . }}.
+              The culprit is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ with .Labels.part }}, in {{ . }}{{ end }}{{ end }}
+              {{- else }}
               {{- with printf "run_rank:mfud_rank_state:current{%s,state='stalled'} and on () run:mfud_ranks:count{%s,state=~'training|paused'}" $run $run | query }}
               {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
-              {{- end }}.
-              {{- with printf "last_over_time(instance_run:mfud_connected_ranks:count{%s}[1h]) > 0 unless instance_run:mfud_connected_ranks:count and on () run:mfud_coverage:ratio{%s} < 1" $run $run | query }}
-              {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
-              {{- end }}
+              {{- end }}{{ end }}.
+              {{- range printf "bottomk(1, run:mfud_silent_node:time{%s})" $run | query }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
             runbook: docs/runbook.md#mfudstalled
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
-        # Full coverage means that the job has restarted without the lost ranks.
+        # An exception, or peers that hang on, page at once. Ranks that were only killed may have been preempted,
+        # so their job has 10 minutes to come back.
         - alert: MfudRankLost
-          expr: sum by (namespace, run) (run:mfud_ranks:count{state="lost"}) unless run:mfud_coverage:ratio == 1
+          expr: |
+            (
+              run:mfud_lost_ranks:count and on (namespace, run) (
+                run:mfud_first_failure:time{exception!~"|SignalException|KeyboardInterrupt"}
+                or run:mfud_ranks:count{state="stalled"}
+                or ALERTS{alertname="MfudRankLost", alertstate="firing"}
+              )
+              or run:mfud_lost_ranks:count unless max_over_time(run:mfud_coverage:ratio[10m]) == 1
+            )
+            unless on (namespace, run) ALERTS{alertname="MfudStalled", alertstate="firing"}
           for: 1m
           labels:
             severity: critical
           annotations:
             summary: >-
-              Run {{ $labels.run }} has lost ranks that did not finish: {{ $value }}
-              {{- with printf "run_rank:mfud_rank_state:current{namespace=%q,run=%q,state='lost'}" $labels.namespace $labels.run | query }}
-              {{- with sortByLabel "rank" . | first }}, such as rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ end }}
-              {{- end }}.
+              {{ $run := printf "namespace=%q,run=%q" $labels.namespace $labels.run -}}
+              Run {{ $labels.run }} has lost ranks that did not finish: {{ $value }}.
+              {{- with printf "run:mfud_stall_culprit:info{%s}" $run | query }}{{ with first . }}
+              It had stalled, and the culprit was rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}.{{ end }}
+              {{- else }}{{ range printf "run:mfud_first_failure:time{%s}" $run | query }}
+              {{- if .Labels.rank }}
+              The first was rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ with .Labels.exception }}, with {{ . }}{{ end }}.
+              {{- else }} Before that, {{ or .Labels.node .Labels.instance }} fell silent.{{ end }}
+              {{- end }}{{ end }}
             runbook: docs/runbook.md#mfudranklost
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         # Ranks join one by one, so this waits for a first window. It also gives way to the alerts that say more.
         - alert: MfudCoverageIncomplete
@@ -306,6 +510,7 @@ spec:
               {{- with sortByLabel "instance" . | first }} Nothing is heard from {{ or .Labels.node .Labels.instance }}.{{ end }}
               {{- else }} The others have not been seen in the last hour.{{ end }}
             runbook: docs/runbook.md#mfudcoverageincomplete
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         - alert: MfudLowGoodput
           expr: |
@@ -323,6 +528,7 @@ spec:
               The longest other phase is {{ .Labels.phase }}.
               {{- else }} The rest was not reported: a hang, a restart on other nodes, or a pause that still lasts.{{ end }}
             runbook: docs/runbook.md#mfudlowgoodput
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         - alert: MfudImplausibleMfu
           expr: |
@@ -338,6 +544,7 @@ spec:
               {{ if print "mfud_mfu_implausible" $run " == 1" | query }}100%{{ else }}what the devices' counters allow{{ end }},
               so the FLOP count, the token count or the peak is wrong.
             runbook: docs/runbook.md#mfudimplausiblemfu
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         # A node that holds only middle stages of a pipeline has no tokens, and needs no MFU of its own.
         - alert: MfudMfuUnavailable
@@ -360,12 +567,13 @@ spec:
               {{- with sortByLabel "instance" . | first }} on {{ or .Labels.node .Labels.instance }}. Cause: {{ .Labels.reason }}.{{ end }}
               {{- else }}. Cause: no_tokens.{{ end }}
             runbook: docs/runbook.md#mfudmfuunavailable
+            dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
         # Where a node has died and the job hangs, MfudStalled has named it already.
         - alert: MfudDaemonDown
           expr: |
             count by (namespace, run) (instance_run:mfud_daemon:down)
-            unless on (namespace, run) run:mfud_ranks:count{state=~"lost|stalled"}
+            unless on (namespace, run) (run:mfud_ranks:count{state=~"lost|stalled"} or run:mfud_lost_ranks:count)
           for: 5m
           labels:
             severity: warning
@@ -376,31 +584,87 @@ spec:
               {{- with sortByLabel "instance" . | first }}, such as the one on {{ or .Labels.node .Labels.instance }}{{ end }}
               {{- end }}.
             runbook: docs/runbook.md#mfuddaemondown
+            dashboard: /d/mfud-fleet
 
-    # These read one daemon's series at a time. A fault of a device is one alert per device, since each needs a repair.
-    # What tends to hit all nodes at once is one alert per run or namespace.
-    - name: mfud.nodes.alerts
-      interval: 30s
-      rules:
-        # The power cap is left out: a well-fed GPU runs at it.
+        # A fault of a device is one alert per device, since each needs a repair. It has the `run` that is on it, if any.
+        # Where heat slows that run, MfudRegression names the device.
         - alert: MfudDeviceThrottled
           expr: |
-            max without (reason) (
-              avg_over_time(mfud_device_throttled{reason=~"sw_thermal|hw_thermal|hw_slowdown|power_brake"}[5m])
-            ) > 0.2
+            max without (fault) (run_device:mfud_fault:info{fault="throttled"})
+            unless on (namespace, run) run:mfud_regression:explained
           for: 5m
           labels:
             severity: warning
           annotations:
             summary: >-
-              {{ $device := printf "namespace=%q,instance=%q,device=%q" $labels.namespace $labels.instance $labels.device -}}
+              {{ $device := printf "{instance=%q,namespace=%q,device=%q}" $labels.instance $labels.namespace $labels.device -}}
+              {{ with $labels.uuid }}{{ $device = printf "{uuid=%q}" . }}{{ end -}}
               Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-              {{- range printf "mfud_rank_info{%s}" $device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
+              {{- with $labels.run }} (run {{ . }}
+              {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+              {{- end }}
               is throttled {{ humanizePercentage $value }} of the time. Cause:
-              {{- range printf "avg_over_time(mfud_device_throttled{%s,reason=~'.*thermal|hw_slowdown|power_brake'}[5m]) > 0.2" $device | query | sortByLabel "reason" }}
+              {{- range print "group by (reason) (instance_device:mfud_throttled:avg5m" $device ")" | query | sortByLabel "reason" }}
               {{ .Labels.reason }}{{ end }}.
             runbook: docs/runbook.md#mfuddevicethrottled
+            dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
 
+        # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
+        - alert: MfudXid
+          expr: max without (fault) (run_device:mfud_fault:info{fault="xid"})
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              {{ $device := printf "{instance=%q,namespace=%q,device=%q}" $labels.instance $labels.namespace $labels.device -}}
+              {{ with $labels.uuid }}{{ $device = printf "{uuid=%q}" . }}{{ end -}}
+              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+              {{- with $labels.run }} (run {{ . }}
+              {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+              {{- end }}
+              has reported Xid
+              {{- range print "group by (xid) (last_over_time(mfud_device_xid_errors_total" $device "[15m]) unless last_over_time(mfud_device_xid_errors_total" $device "[15m]) == mfud_device_xid_errors_total offset 15m)" | query | sortByLabel "xid" }}
+              {{ .Labels.xid }}{{ end }}.
+            runbook: docs/runbook.md#mfudxid
+            dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+        # The wait lets the owner's sidecar see what a neighbour's saw first.
+        - alert: MfudUncorrectedEcc
+          expr: max without (fault) (run_device:mfud_fault:info{fault="ecc"})
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              {{ with $labels.device }}Device {{ . }}{{ else }}Neuron chip {{ $labels.chip }}{{ end }}
+              on {{ or $labels.node $labels.instance }}
+              {{- if $labels.device }}{{ with $labels.run }} (run {{ . }}){{ end }}{{ else }}
+              {{- range printf "group by (run) (last_over_time(mfud_world_size{namespace=%q,instance=%q}[15m]))" $labels.namespace $labels.instance | query }} (run {{ .Labels.run }}){{ end }}
+              {{- end }}
+              has uncorrected ECC errors.
+            runbook: docs/runbook.md#mfuduncorrectedecc
+            dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+        - alert: MfudDeviceLost
+          expr: max without (fault) (run_device:mfud_fault:info{fault="lost"})
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: >-
+              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
+              {{- with $labels.run }} (run {{ . }}
+              {{- range printf "group by (rank) (last_over_time(mfud_rank_info{namespace=%q,instance=%q,run=%q,device=%q}[15m]))" $labels.namespace $labels.instance . $labels.device | query }}, rank {{ .Labels.rank }}{{ end }})
+              {{- end }}
+              no longer answers.
+            runbook: docs/runbook.md#mfuddevicelost
+            dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
+
+    # These read one daemon's series at a time. What tends to hit all nodes at once is one alert per run or namespace.
+    - name: mfud.nodes.alerts
+      interval: 30s
+      rules:
         # A sidecar sees other tenants' GPUs too, so where ranks name their devices, only those count.
         - alert: MfudDeviceMemoryNearlyFull
           expr: |
@@ -423,47 +687,7 @@ spec:
               on device {{ .Labels.device }} of {{ or .Labels.node .Labels.instance }}
               {{- end }}.
             runbook: docs/runbook.md#mfuddevicememorynearlyfull
-
-        # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
-        - alert: MfudXid
-          expr: increase(mfud_device_xid_events_total[15m]) > 0
-          labels:
-            severity: critical
-          annotations:
-            summary: >-
-              {{ $device := printf "{namespace=%q,instance=%q,device=%q}" $labels.namespace $labels.instance $labels.device -}}
-              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-              {{- range print "last_over_time(mfud_rank_info" $device "[15m])" | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
-              has reported Xid
-              {{- range print "last_over_time(mfud_device_xid_errors_total" $device "[15m]) unless last_over_time(mfud_device_xid_errors_total" $device "[15m]) == mfud_device_xid_errors_total offset 15m" | query | sortByLabel "xid" }}
-              {{ .Labels.xid }}{{ end }}.
-            runbook: docs/runbook.md#mfudxid
-
-        - alert: MfudUncorrectedEcc
-          expr: |
-            sum without (kind) (increase(mfud_device_ecc_errors_total{kind="uncorrected"}[15m])) > 0
-            or sum without (kind, memory) (increase(mfud_neuron_ecc_errors_total{kind="uncorrected"}[15m])) > 0
-          labels:
-            severity: critical
-          annotations:
-            summary: >-
-              {{ $device := printf "namespace=%q,instance=%q" $labels.namespace $labels.instance -}}
-              {{ with $labels.device }}{{ $device = printf "%s,device=%q" $device . }}Device {{ . }}{{ else }}Neuron chip {{ $labels.chip }}{{ end }}
-              on {{ or $labels.node $labels.instance }}
-              {{- range printf "group by (run) (last_over_time(mfud_rank_info{%s}[15m]))" $device | query }} (run {{ .Labels.run }}){{ end }}
-              has uncorrected ECC errors.
-            runbook: docs/runbook.md#mfuduncorrectedecc
-
-        - alert: MfudDeviceLost
-          expr: max_over_time(mfud_device_up[1m]) == 0
-          labels:
-            severity: critical
-          annotations:
-            summary: >-
-              Device {{ $labels.device }} on {{ or $labels.node $labels.instance }}
-              {{- range printf "last_over_time(mfud_rank_info{namespace=%q,instance=%q,device=%q}[15m])" $labels.namespace $labels.instance $labels.device | query }} (run {{ .Labels.run }}, rank {{ .Labels.rank }}){{ end }}
-              no longer answers.
-            runbook: docs/runbook.md#mfuddevicelost
+            dashboard: /d/mfud-fleet
 
         - alert: MfudDiskNearlyFull
           expr: min by (namespace, folder) (mfud_disk_free_bytes / mfud_disk_size_bytes) < 0.05
@@ -478,13 +702,14 @@ spec:
               {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
               {{- end }}.
             runbook: docs/runbook.md#mfuddisknearlyfull
+            dashboard: /d/mfud-fleet
 
         - alert: MfudSourceDown
           expr: |
             count by (namespace, source) (
               mfud_source_up == 0
               unless mfud_source_absent == 1
-              unless (mfud_source_up{source="nvml"} and on (namespace, instance) mfud_device_up == 0)
+              unless (mfud_source_up{source=~"nvml|amdgpu"} and on (namespace, instance) mfud_device_up == 0)
             )
           for: 5m
           labels:
@@ -497,6 +722,7 @@ spec:
               {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
               {{- end }}{{ end }}.
             runbook: docs/runbook.md#mfudsourcedown
+            dashboard: /d/mfud-fleet
 
         - alert: MfudSinkDown
           expr: count by (namespace, sink) (mfud_sink_up == 0)
@@ -511,3 +737,4 @@ spec:
               {{- range printf "mfud_world_size{namespace=%q,instance=%q}" $labels.namespace .Labels.instance | query }} (run {{ .Labels.run }}){{ end }}
               {{- end }}{{ end }}.
             runbook: docs/runbook.md#mfudsinkdown
+            dashboard: /d/mfud-fleet

@@ -4,6 +4,7 @@
 
 mod device;
 mod endings;
+mod fleet;
 mod health;
 mod rank;
 #[cfg(test)]
@@ -16,9 +17,10 @@ use crate::hub::Status;
 use crate::ledger::{RankView, RunView, Window};
 
 /// The catalog's sections, under their titles in the reference.
-const SECTIONS: [(&str, &[Metric]); 6] = [
+const SECTIONS: [(&str, &[Metric]); 7] = [
     ("The last window", window::METRICS),
     ("Runs", run::METRICS),
+    ("Device time", fleet::METRICS),
     ("Ranks", rank::METRICS),
     ("Stalls and failures", endings::METRICS),
     ("Devices", device::METRICS),

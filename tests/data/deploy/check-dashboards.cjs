@@ -32,7 +32,7 @@ for (const file of process.argv.slice(2)) {
   // The Prometheus data source adds these to an annotation.
   const list = dashboard.annotations?.list?.map(({ expr, step, titleFormat, textFormat, ...rest }) => rest);
   expect("Json<S.Dashboard>", { ...dashboard, annotations: { list } });
-  for (const panel of dashboard.panels) {
+  for (const panel of dashboard.panels.flatMap((panel) => panel.panels ?? [panel])) {
     expect(`Some<Json<${panelTypes(panel.type)}.Options>>`, panel.options);
     if (panel.fieldConfig.defaults.custom) expect(`Some<Json<${CUSTOM[panel.type]}>>`, panel.fieldConfig.defaults.custom);
   }
