@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::peak::Precision;
 use crate::protocol::HiddenPauses;
 
 pub type Note = Cow<'static, str>;
@@ -15,6 +16,8 @@ pub enum Entry {
     Seen(u64),
     /// One of the settings that a job prints when it starts.
     Stated(Fact, u64),
+    /// The format of the matrix products, as far as the settings have told it. A later setting overrides an earlier one.
+    Precision(Option<Precision>),
     /// A pause begins now.
     Pausing(&'static str),
     /// A pause of so many seconds is over.

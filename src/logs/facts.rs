@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::{BatchSize, Fact, Note, Progress};
 use super::job::JobOptions;
+use crate::peak::Precision;
 
 /// The facts that the flags fix for a whole log.
 const FIXED: [(Fact, &str); 3] = [(Fact::Devices, "devices"), (Fact::Layers, "layers"), (Fact::Width, "hidden units")];
@@ -18,6 +19,9 @@ pub struct Facts {
     /// As they were at the first step after they were stated.
     first: BTreeMap<Fact, u64>,
     noted: BTreeSet<Fact>,
+    pub stated_precision: Option<Precision>,
+    /// That of the latest step, by the flag or else by the log.
+    pub precision: Option<Precision>,
 }
 
 impl Facts {
@@ -40,8 +44,12 @@ impl Facts {
         })
     }
 
-    /// Fills in what `line` does not tell, and notes once where the log and a flag disagree.
+    /// Fills in what `line` does not tell, and notes where the log and a flag disagree.
     pub fn apply(&mut self, line: Progress, job: &JobOptions, notes: &mut Vec<Note>) -> Progress {
+        self.precision = job.precision.or(self.stated_precision);
+        if let Some((flag, logged)) = job.precision.zip(self.stated_precision).filter(|(flag, logged)| flag != logged) {
+            notes.push(format!("--precision is {flag}, but the log's settings say {logged}; the flag is used").into());
+        }
         let stated = |fact| self.stated.get(&fact).map(|&value| value as f64);
         let mut note = |fact, text: String| notes.extend(self.noted.insert(fact).then(|| text.into()));
         let against = |flag: Option<u32>, logged: Option<f64>, tolerance: f64| {

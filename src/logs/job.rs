@@ -44,7 +44,7 @@ pub struct JobOptions {
     #[arg(long, value_name = "NAME")]
     pub device: Option<String>,
 
-    /// The format of the job's matrix products, which selects the peak [default: bf16]
+    /// The format of the job's matrix products, which selects the peak, where the log does not say [default: bf16]
     #[arg(long, value_name = "FORMAT")]
     pub precision: Option<Precision>,
 
@@ -90,8 +90,6 @@ impl JobOptions {
             seq_len: self.seq_len.map(f64::from),
             decoder_seq_len: self.decoder_seq_len.map(f64::from),
             lora: self.lora_rank.map(|rank| model_source::lora(rank.into(), lora_targets)),
-            precision: self.precision.unwrap_or_default().to_string(),
-            precision_assumed: self.precision.is_none(),
             recompute: self.recompute.unwrap_or_default(),
             device: Device { name: self.device.clone(), count: self.devices.unwrap_or(1), ..Device::default() },
             ..Hello::new(self.run.as_ref().unwrap_or(&default_name))

@@ -49,7 +49,8 @@ impl Lines {
         (self.escapes, self.bracket) = (StripBytes::new(), None);
     }
 
-    /// Returns whether `byte` closes a progress bar, which has no line end until it is drawn again.
+    /// Returns whether `byte` closes a progress bar, which has no line end until it is drawn again, or an object in a
+    /// long line: minified JSON has no line ends at all.
     fn append(&mut self, byte: u8) -> bool {
         if self.line.len() >= LINE_BYTES {
             return false;
@@ -61,6 +62,7 @@ impl Lines {
                 let inside = self.bracket.take().map_or("", |start| &self.line[start..]);
                 return inside.contains("it/s") || inside.contains("s/it");
             }
+            b'}' => return self.line.len() > LINE_BYTES / 2,
             _ => {}
         }
         false

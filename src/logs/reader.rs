@@ -10,6 +10,7 @@ use super::lines::Lines;
 use super::order::Order;
 use super::reporter::Reporter;
 use super::timeline::Timeline;
+use crate::peak::Precision;
 use crate::protocol::{Message, Rejection};
 
 pub const CHUNK_BYTES: usize = 64 << 10;
@@ -84,6 +85,11 @@ impl Reader {
 
     pub fn format(&self) -> Option<Format> {
         self.recogniser.format
+    }
+
+    /// That of the latest step.
+    pub fn precision(&self) -> Precision {
+        self.timeline.facts.precision.unwrap_or_default()
     }
 
     /// Why the log has no format so far.

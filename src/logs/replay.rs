@@ -4,10 +4,11 @@ use std::io::Read;
 
 use anyhow::{Context, bail};
 
+use super::entry::Note;
 use super::job::{self, JobOptions};
 use super::reader::{CHUNK_BYTES, Reader};
 use crate::ledger::{Input, Settings};
-use crate::peak::PeakTable;
+use crate::peak::{PeakTable, Precision};
 use crate::protocol::{Message, Rejection};
 use crate::text::Printable;
 
@@ -21,6 +22,7 @@ const COMPRESSED: [(&[u8], &str); 5] = [
 ];
 
 /// Reads a whole log, passing each ledger input with its time to `each`. Time counts from 0, in seconds.
+/// Returns what the user should know about the log.
 ///
 /// `name` is the default name of the run. `settings` are the ledger's, so that an input that neither they nor `job`
 /// give is an error that names its flag.
@@ -30,11 +32,11 @@ pub fn replay(
     job: &JobOptions,
     settings: &Settings,
     each: &mut dyn FnMut(f64, Input) -> Result<(), Rejection>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<Note>> {
     let mut reader = Reader::new(job, name, "log".into())?;
     let mut missing = job.missing_for_mfu(settings, false);
     let (mut connection, mut now) = (0, 0.0);
-    let mut chunk = Vec::new();
+    let (mut chunk, mut notes) = (Vec::new(), Vec::new());
     for index in 0_u64.. {
         chunk.clear();
         let length = log.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk).context("cannot read the log")?;
@@ -45,7 +47,7 @@ pub fn replay(
         if length == 0 {
             reader.flush();
         }
-        reader.notes().iter().for_each(|note| eprintln!("note: {}: {note}", Printable(name)));
+        notes.extend(reader.notes());
         for message in reader.messages().filter(|_| missing.is_empty()) {
             let (time, message) = message?;
             now = time;
@@ -65,17 +67,18 @@ pub fn replay(
         bail!(job::request(&missing));
     }
     if !reader.has_reported() {
-        bail!("the log has steps in the format of {}, but too few for its clock to time them", format.name);
+        let why = format!("the log has steps in the format of {}, but too few for its clock to time them", format.name);
+        bail!(notes.iter().fold(why, |text, note| text + "; " + note));
     }
     if reader.has_died() {
         each(now, Input::Disconnect { connection })?;
     }
-    check_peak(job, settings)
+    check_peak(job, reader.precision(), settings)?;
+    Ok(notes)
 }
 
-fn check_peak(job: &JobOptions, settings: &Settings) -> anyhow::Result<()> {
+fn check_peak(job: &JobOptions, precision: Precision, settings: &Settings) -> anyhow::Result<()> {
     let (Some(name), None) = (&job.device, settings.peak_tflops) else { return Ok(()) };
-    let precision = job.precision.unwrap_or_default();
     let table = PeakTable::with_custom(&settings.peaks)?;
     if table.find(name).and_then(|device| device.flops(precision)).is_none() {
         bail!(

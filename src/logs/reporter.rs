@@ -2,6 +2,7 @@
 
 use super::facts::LENGTH_TOLERANCE;
 use super::interruption::Stretch;
+use crate::peak::Precision;
 use crate::protocol::{Hello, HiddenPauses, Message, Report, limits};
 
 /// A hello among the messages begins a new connection.
@@ -52,6 +53,12 @@ impl Reporter {
         if length.is_some_and(differs) {
             (self.hello.seq_len, self.is_outdated) = (length, true);
         }
+    }
+
+    /// The precision of the attempt that opens next, if anything tells it.
+    pub fn set_precision(&mut self, precision: Option<Precision>) {
+        self.hello.precision = precision.unwrap_or_default().to_string();
+        self.hello.precision_assumed = precision.is_none();
     }
 
     /// The steps of `stretch` have ended with `step`.

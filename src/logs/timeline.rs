@@ -42,7 +42,7 @@ pub struct Timeline {
     /// The first sign that the log holds more than one job.
     pub first_objection: Option<String>,
     pub order: Order,
-    facts: Facts,
+    pub facts: Facts,
     attempt: Attempt,
     /// The timestamp at which the log last accounted for time.
     accounted_until: Option<f64>,
@@ -122,6 +122,7 @@ impl Timeline {
                 self.admits(step, is_copy);
             }
             Entry::Stated(fact, value) => self.facts.state(fact, value),
+            Entry::Precision(precision) => self.facts.stated_precision = precision,
             Entry::Pausing(name) if running => self.reporter.pausing(name),
             Entry::Pausing(_) => {}
             Entry::Paused(name, seconds) => {
@@ -180,6 +181,7 @@ impl Timeline {
             self.notes.push(AFRESH.into());
         }
         self.reporter.set_length(line.length);
+        self.reporter.set_precision(self.facts.precision);
         self.reporter.open(from.saturating_sub(offset(format)), from < warm_until, idle);
         self.attempt.phase = Phase::Running { warm_until };
         self.book(format, from, &line, step);

@@ -76,19 +76,19 @@ impl Reader {
 
     fn read_group(&self, paths: &[PathBuf], overrides: &Overrides) -> anyhow::Result<Report> {
         let mut collector = Collector::only(self.job.run.clone());
-        let (mut segments, mut streams) = (Vec::new(), Vec::new());
+        let (mut segments, mut streams, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
             let name = path.display().to_string();
             match Source::open(path).with_context(|| name.clone())? {
                 Source::Segments(found) => segments.extend(found),
                 Source::Journal(stream) => streams.push((stream, name)),
-                Source::Log(log) => self.read_log(log, path, overrides, &mut collector).context(name)?,
+                Source::Log(log) => warnings.extend(self.read_log(log, path, overrides, &mut collector).context(name)?),
             }
         }
         let mut replay = Replay::new(overrides.clone(), &mut collector);
         replay.read_segments(segments)?;
         streams.into_iter().try_for_each(|(stream, name)| replay.read(stream, &name))?;
-        let warnings = replay.finish();
+        warnings.extend(replay.finish());
 
         if let Some(wanted) = &self.job.run
             && collector.parts.is_empty()
@@ -100,14 +100,22 @@ impl Reader {
         Ok(Report { runs: collector.into_runs(), warnings })
     }
 
-    fn read_log(&self, log: impl Read, path: &Path, overrides: &Overrides, to: &mut Collector) -> anyhow::Result<()> {
+    /// Returns the log's notes, as warnings that name it.
+    fn read_log(
+        &self,
+        log: impl Read,
+        path: &Path,
+        overrides: &Overrides,
+        to: &mut Collector,
+    ) -> anyhow::Result<Vec<String>> {
         let name = if is_stdin(path) { "stdin".into() } else { path.file_stem().unwrap_or_default().to_string_lossy() };
         let settings = overrides.apply(Settings::default());
         let mut player = Player::default();
         player.play(0.0, &Input::Settings(Box::new(settings.clone())), to)?;
-        logs::replay(log, &name, &self.job, &settings, &mut |time, input| player.play(time, &input, to))?;
+        let notes = logs::replay(log, &name, &self.job, &settings, &mut |time, input| player.play(time, &input, to))?;
         player.finish(None, to);
-        Ok(())
+        let shown = if is_stdin(path) { name } else { path.to_string_lossy() };
+        Ok(notes.iter().map(|note| Printable(&format!("{shown}: {note}")).to_string()).collect())
     }
 
     /// Flags that changed nothing, which a user would otherwise take to have been applied.

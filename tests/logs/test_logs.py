@@ -100,9 +100,11 @@ def test_every_sample_has_expected_values():
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_whole_log_gives_its_values(name):
-    run = report(DATA / f"{name}.log")
+    done = mfud("report", DATA / f"{name}.log", "--json", *flags())
+    [run] = json.loads(done.stdout)["runs"]
     assert run["run"] == name
     assert_expected(name, run)
+    assert "are left out" not in done.stderr
 
 
 @pytest.mark.parametrize("name", EXPECTED)

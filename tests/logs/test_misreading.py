@@ -28,12 +28,14 @@ def attempt(tmp_path):
 
 @pytest.fixture
 def read(attempt):
-    """The run, with what mfud said about the log."""
+    """The run, with what mfud said about the log, which the JSON must hold too."""
 
     def read(*lines, **options):
         done = attempt(*lines, **options)
         assert done.returncode == 0, done.stderr
-        return {**json.loads(done.stdout)["runs"][-1], "said": done.stderr}
+        answer = json.loads(done.stdout)
+        assert done.stderr == "".join(f"warning: {warning}\n" for warning in answer["warnings"])
+        return {**answer["runs"][-1], "said": done.stderr}
 
     return read
 
@@ -164,6 +166,25 @@ def test_hosts_that_lag_at_the_top_of_a_log_are_not_newest_first(read):
 @pytest.mark.parametrize("other", [{"devices": 16}, {"layers": 80}])
 def test_two_jobs_one_after_the_other_are_refused(refusal, other):
     assert "two jobs" in refusal(arguments(), megatron(10, 20), arguments(**other), megatron(30, 40))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "names"),
+    [
+        ("megatron", "torchtitan", ("Megatron", "torchtitan")),
+        ("maxtext", "hf-trainer", ("MaxText", "Hugging Face Trainer")),
+        ("hf-trainer", "nanogpt", ("Hugging Face Trainer", "nanoGPT")),
+        ("llama-factory", "trainer-state", ("LLaMA-Factory", "trainer_state.json")),
+    ],
+)
+def test_a_second_trainer_is_left_out_with_a_note(read, first, second, names):
+    run = read(sample(first), "\n", sample(second))
+    assert run["windows"] == read(sample(first))["windows"]
+    assert run["said"].count("of {} are read, and those in the format of {} are left out".format(*names)) == 1
+
+
+def test_deepspeeds_lines_in_a_trainers_log_are_no_second_trainer(read):
+    assert read(sample("nemo"), sample("deepspeed"))["said"] == ""
 
 
 def test_a_job_that_died_before_its_first_step_is_no_second_job(read):

@@ -4,6 +4,7 @@ use super::fields::{amount, clock, count, stated};
 use super::last_step::LastStep;
 use super::{Format, Numbering, Parser};
 use crate::logs::entry::{BatchSize, Entry, Fact, Pace, Progress};
+use crate::peak::Precision;
 
 pub const FORMAT: Format = Format {
     name: "MaxText",
@@ -90,10 +91,20 @@ impl Parser for MaxText {
                 Some(("use_sft", value)) => self.loss.sft = value.starts_with("True"),
                 Some(("use_dpo", value)) => self.loss.dpo = value.starts_with("True"),
                 Some(("sft_train_on_completion_only", value)) => self.loss.completion_only = value.starts_with("True"),
+                // Products of float32 arrays may run in a narrower format, so that type tells nothing.
+                Some(("dtype", value)) => {
+                    entries.push(Entry::Precision(value.parse().ok().filter(|&it| it != Precision::Fp32)));
+                }
+                Some(("quantization", value)) => entries.extend(quantization(&value.to_ascii_lowercase())),
                 _ => {}
             }
         }
     }
+}
+
+/// It is printed after `dtype`, and overrides that unless it is off.
+fn quantization(name: &str) -> Option<Entry> {
+    (!name.ends_with("none")).then(|| Entry::Precision(name.contains("fp8").then_some(Precision::Fp8)))
 }
 
 impl MaxText {

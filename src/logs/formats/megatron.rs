@@ -7,6 +7,7 @@ use std::mem;
 use super::fields::{amount, clock, count, stated};
 use super::{Format, Numbering, Parser};
 use crate::logs::entry::{BatchSize, Entry, Fact, Pace, Progress, UNTIMED, is_out_of_turn};
+use crate::peak::Precision;
 use crate::protocol::HiddenPauses;
 
 pub const FORMAT: Format = Format {
@@ -83,7 +84,7 @@ impl Parser for Megatron {
                 None => self.wrapped = (text.len() < WRAPPED_BYTES).then_some(text),
             }
         } else {
-            entries.extend(stated(line, &SETTINGS));
+            entries.extend(stated(line, &SETTINGS).chain(precision(line)));
         }
     }
 }
@@ -158,6 +159,21 @@ impl Logged {
             stamps_itself: line.split_once("] iteration ").is_some_and(|(stamp, _)| clock(stamp).is_some()),
         })
     }
+}
+
+/// The arguments come in alphabetical order, so `bf16` is the first of these, and the narrower formats follow it.
+fn precision(line: &str) -> Option<Entry> {
+    let (name, value) = line.split_once(" ...")?;
+    let value = value.trim_start_matches('.').split_whitespace().next()?;
+    let is_set = !matches!(value, "False" | "None");
+    let precision = match name.rsplit(' ').next()? {
+        "bf16" => is_set.then_some(Precision::Bf16),
+        "fp16" if is_set => Some(Precision::Fp16),
+        "fp4" if is_set => Some(Precision::Fp4),
+        "fp8" | "fp8_e4m3" | "fp8_hybrid" if is_set => Some(Precision::Fp8),
+        _ => return None,
+    };
+    Some(Entry::Precision(precision))
 }
 
 fn growth(before: Option<u64>, now: Option<u64>) -> Option<u64> {

@@ -12,6 +12,7 @@ mod megatron;
 mod nearest;
 mod nemo;
 mod nxd;
+mod objects;
 mod pattern;
 mod quantity;
 mod recogniser;

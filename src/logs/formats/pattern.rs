@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use strum::VariantNames;
 
+use super::objects::members;
 use super::quantity::Quantity;
 use crate::text::closest;
 
@@ -106,18 +107,32 @@ impl Pattern {
 
     /// The values of the first place in `line`, which is ASCII, where the pattern fits.
     pub fn find(&self, line: &str) -> Option<Values> {
-        let (mut values, mut from) = (Values::new(), 0);
-        for (index, part) in self.parts.iter().enumerate() {
-            let part = &part[part.iter().take_while(|piece| **piece == Piece::Spaces).count()..];
-            let is_absent = |piece: &Piece| matches!(piece, Piece::Text(text) if !line[from..].contains(text.as_str()));
-            if part.iter().any(is_absent) {
-                return None;
-            }
-            let mut starts = (from..=line.len()).filter(|&at| may_begin(part, line, at, index == 0));
-            from = line.len() - starts.find_map(|at| fit(part, &line[at..], &mut values))?.len();
+        find(&self.parts, line)
+    }
+
+    /// The values in a JSON object. A star before a space parts members, each of which may stand anywhere in it.
+    pub fn find_in_object(&self, object: &str) -> Option<Values> {
+        let members = members(object);
+        let mut values = Values::new();
+        for parts in self.parts.chunk_by(|_, next| next.first() != Some(&Piece::Spaces)) {
+            values.extend(members.iter().find_map(|member| find(parts, member))?);
         }
         Some(values)
     }
+}
+
+fn find(parts: &[Vec<Piece>], line: &str) -> Option<Values> {
+    let (mut values, mut from) = (Values::new(), 0);
+    for (index, part) in parts.iter().enumerate() {
+        let part = &part[part.iter().take_while(|piece| **piece == Piece::Spaces).count()..];
+        let is_absent = |piece: &Piece| matches!(piece, Piece::Text(text) if !line[from..].contains(text.as_str()));
+        if part.iter().any(is_absent) {
+            return None;
+        }
+        let mut starts = (from..=line.len()).filter(|&at| may_begin(part, line, at, index == 0));
+        from = line.len() - starts.find_map(|at| fit(part, &line[at..], &mut values))?.len();
+    }
+    Some(values)
 }
 
 /// A pattern does not begin inside a name, so `step` is not found in `global_step` or `time/step`. Nor does a number

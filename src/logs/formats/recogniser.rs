@@ -14,10 +14,12 @@ const STEPS_WAITED: usize = 16;
 const ENTRIES_KEPT: usize = 256;
 const OWN: &str = "--log-format";
 
-/// Offers lines to every format, until one finds a step in them. That format then has the log to itself.
+/// Offers lines to every format, until one finds a step in them. Only that format is read from then on.
 pub struct Recogniser {
     candidates: Vec<Candidate>,
     pub format: Option<Format>,
+    /// The formats of other trainers, watched for steps that are left out.
+    rivals: Vec<Candidate>,
     nearest: Nearest,
     hint: Option<Note>,
 }
@@ -41,7 +43,7 @@ impl Recogniser {
                 .chain(TABLE.iter().map(|row| Candidate::of_row(&row.name, row)))
                 .collect(),
         };
-        Recogniser { candidates, format: None, nearest: Nearest::default(), hint: None }
+        Recogniser { candidates, format: None, rivals: Vec::new(), nearest: Nearest::default(), hint: None }
     }
 
     pub fn line(&mut self, line: &str) -> Vec<Entry> {
@@ -50,7 +52,27 @@ impl Recogniser {
             let gives_way = |row: &Arc<Row>| row.gives_way_to.iter().any(|sign| sign.find(line).is_some());
             self.candidates.retain(|candidate| !candidate.yielding.as_ref().is_some_and(gives_way));
         }
-        self.ask(STEPS_WAITED, |parser, entries| parser.line(line, entries))
+        let mut entries = self.ask(STEPS_WAITED, |parser, entries| parser.line(line, entries));
+        if !entries.iter().any(Entry::is_step) {
+            entries.extend(self.second_trainer(line));
+        }
+        entries
+    }
+
+    /// A note, if `line` is the first that shows a step of some other trainer.
+    fn second_trainer(&mut self, line: &str) -> Option<Entry> {
+        let first = self.format?.name;
+        let second = self.rivals.iter_mut().find_map(|rival| {
+            let mut entries = Vec::new();
+            rival.parser.line(line, &mut entries);
+            entries.iter().any(Entry::is_step).then_some(rival.format.name)
+        })?;
+        self.rivals.retain(|rival| rival.format.name != second);
+        let note = format!(
+            "only the steps in the format of {first} are read, and those in the format of {second} are left out: if \
+             the log holds two jobs, give each a file of its own"
+        );
+        Some(Entry::Note(note.into()))
     }
 
     pub fn flush(&mut self) -> Vec<Entry> {
@@ -87,6 +109,8 @@ impl Recogniser {
             if candidate.steps >= if candidate.yielding.is_some() { steps_waited } else { 1 } {
                 let mut chosen = self.candidates.swap_remove(index);
                 let kept = mem::take(&mut chosen.kept);
+                self.rivals = mem::take(&mut self.candidates);
+                self.rivals.retain(|rival| rival.yielding.is_none() && rival.format.name != chosen.format.name);
                 (self.format, self.candidates) = (Some(chosen.format), vec![chosen]);
                 return kept.into_iter().chain(entries).collect();
             }
@@ -118,7 +142,9 @@ impl Candidate {
         if self.steps == 0 {
             match entry {
                 Entry::Stated(fact, _) => self.kept.retain(|old| !matches!(old, Entry::Stated(it, _) if *it == fact)),
-                Entry::Start(_) | Entry::Note(_) => self.kept.retain(|old| discriminant(old) != discriminant(&entry)),
+                Entry::Start(_) | Entry::Precision(_) | Entry::Note(_) => {
+                    self.kept.retain(|old| discriminant(old) != discriminant(&entry))
+                }
                 _ => return,
             }
         }

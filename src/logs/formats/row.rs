@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
 
-use super::pattern::{Field, Pattern};
+use super::pattern::{Field, Pattern, Values};
 use super::{Format, Numbering};
 use crate::protocol::HiddenPauses;
 
@@ -30,6 +30,7 @@ pub struct Row {
     pub start: Vec<Pattern>,
     pub pause: Vec<Pattern>,
     pub end: Vec<Pattern>,
+    pub json: bool,
     pub counts_from_zero: bool,
     pub warmup_steps: u16,
     pub every_rank_logs: bool,
@@ -58,6 +59,7 @@ impl Default for Row {
             start: Vec::new(),
             pause: Vec::new(),
             end: Vec::new(),
+            json: false,
             counts_from_zero: false,
             warmup_steps: 1,
             every_rank_logs: false,
@@ -73,6 +75,11 @@ impl Row {
     pub fn format(&self, name: &'static str) -> Format {
         let numbering = if self.counts_from_zero { Numbering::FromZero } else { Numbering::FromOne };
         Format { name, numbering, warmup_steps: self.warmup_steps.into(), every_rank_logs: self.every_rank_logs }
+    }
+
+    /// The values of one of this row's patterns in `text`, which is a line or, under `json`, an object.
+    pub fn find(&self, pattern: &Pattern, text: &str) -> Option<Values> {
+        if self.json { pattern.find_in_object(text) } else { pattern.find(text) }
     }
 
     /// Whether every logged step gives `field`.

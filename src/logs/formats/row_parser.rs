@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::fields::{LARGEST, stamp};
+use super::objects::Objects;
 use super::pattern::{Field, Pattern, Values};
 use super::quantity::Quantity;
 use super::row::Row;
@@ -15,6 +16,7 @@ const NO_TIME: &str = "lines fit --log-format, but neither a field nor a timesta
 
 pub struct RowParser {
     row: Arc<Row>,
+    objects: Objects,
     /// What the `setup` lines said.
     setup: Values,
     record: Option<Record>,
@@ -46,13 +48,30 @@ struct Logged {
 
 impl Parser for RowParser {
     fn line(&mut self, line: &str, entries: &mut Vec<Entry>) {
+        if self.row.json {
+            self.objects.closed_by(line).iter().for_each(|object| self.read(object, entries));
+        } else {
+            self.read(line, entries);
+        }
+        let hint = self.row.hint.as_ref().filter(|hint| hint.on.find(line).is_some());
+        entries.extend(hint.map(|hint| Entry::Hint(hint.say.clone().into())));
+    }
+}
+
+impl RowParser {
+    pub fn new(row: Arc<Row>) -> RowParser {
+        let (objects, setup) = Default::default();
+        RowParser { row, objects, setup, record: None, mark: None, latest: 0, is_opening: false, paused: 0.0 }
+    }
+
+    fn read(&mut self, line: &str, entries: &mut Vec<Entry>) {
         let row = self.row.clone();
-        let find = |patterns: &[Pattern]| patterns.iter().find_map(|pattern| pattern.find(line));
+        let find = |patterns: &[Pattern]| patterns.iter().find_map(|pattern| row.find(pattern, line));
         if find(&row.start).is_some() {
             self.mark = None;
             entries.push(Entry::Start(None));
         }
-        for values in row.setup.iter().filter_map(|pattern| pattern.find(line)) {
+        for values in row.setup.iter().filter_map(|pattern| row.find(pattern, line)) {
             entries.extend(values.get(&Field::SeqLen).map(|length| Entry::Stated(Fact::SeqLen, length.value as u64)));
             self.setup.extend(values);
         }
@@ -68,25 +87,17 @@ impl Parser for RowParser {
             self.record = None;
             entries.push(Entry::End);
         }
-        let hint = row.hint.as_ref().filter(|hint| hint.on.find(line).is_some());
-        entries.extend(hint.map(|hint| Entry::Hint(hint.say.clone().into())));
-    }
-}
-
-impl RowParser {
-    pub fn new(row: Arc<Row>) -> RowParser {
-        RowParser { row, setup: Values::new(), record: None, mark: None, latest: 0, is_opening: false, paused: 0.0 }
     }
 
     /// The row's first pattern opens a record. It is whole once the others have fitted, in that line or later ones.
     fn gather(&mut self, line: &str) -> Option<Logged> {
-        let patterns = &self.row.line;
-        if let Some(values) = patterns.first()?.find(line) {
+        let (row, patterns) = (&self.row, &self.row.line);
+        if let Some(values) = row.find(patterns.first()?, line) {
             self.record = Some(Record { values, lacking: (1..patterns.len()).collect(), stamp: stamp(line) });
         }
         let Record { values, lacking, .. } = self.record.as_mut()?;
-        lacking.retain(|&index| patterns[index].find(line).map(|found| values.extend(found)).is_none());
-        values.extend(self.row.optional.iter().filter_map(|pattern| pattern.find(line)).flatten());
+        lacking.retain(|&index| row.find(&patterns[index], line).map(|found| values.extend(found)).is_none());
+        values.extend(row.optional.iter().filter_map(|pattern| row.find(pattern, line)).flatten());
         let Record { values, stamp, .. } = self.record.take_if(|record| record.lacking.is_empty())?;
         let step = values.get(&Field::Step).filter(|step| step.value.fract() == 0.0)?.value as u64;
         Some(Logged { done: step + self.offset(), values, stamp })

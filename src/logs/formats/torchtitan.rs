@@ -3,6 +3,7 @@
 use super::fields::{amount, clock, count, stated};
 use super::{Format, Numbering, Parser};
 use crate::logs::entry::{Entry, Fact, Pace, Progress};
+use crate::peak::Precision;
 
 pub const FORMAT: Format =
     Format { name: "torchtitan", numbering: Numbering::AlwaysLogsStepOne, warmup_steps: 1, every_rank_logs: true };
@@ -33,6 +34,12 @@ impl Parser for Torchtitan {
             entries.push(Entry::Start(Some(step.saturating_sub(1))));
         } else if line.contains("Training completed") {
             entries.push(Entry::End);
+        } else if line.contains("Starting job:") {
+            entries.push(Entry::Precision(None));
+        } else if line.contains("Swapped to Float8Linear")
+            || line.contains("Float8 ") && line.contains("training active")
+        {
+            entries.push(Entry::Precision(Some(Precision::Fp8)));
         }
     }
 }
