@@ -65,7 +65,7 @@ def count(batch: Any, layout: Layout) -> dict[str, Any]:
             return _images(shape[0], layout)
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
     counts = sequence_counts(fields, shape or (1,), layout.shards)
-    counts["samples"] = shape[0] if len(shape) > 1 or "float" in dtype else 1
+    counts["samples"] = (shape[0] if len(shape) > 1 else 1) / layout.shards
     return {**counts, **decoder_counts(fields)} if layout.encoder_decoder else counts
 
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from mfud import _cuda
 
-COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float, "samples": int}
+COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float, "samples": float}
 """The totals that a script may give to `Tracker.add`, with their types."""
 TOTALS = {**COUNTS, "data_wait": float, "forward": float, "recorded_steps": int}
 """Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""

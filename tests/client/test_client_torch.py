@@ -53,14 +53,14 @@ class ByRows(collections.UserDict):
     ids=lambda batch: type(batch).__name__,
 )
 def test_where_padding_cannot_be_seen_shapes_are_counted_and_slots_left_out(recorder, said, batch):
-    assert recorder.totals(batch) == {"tokens": 16, "length_squares": 128}
+    assert recorder.totals(batch) == {"tokens": 16, "length_squares": 128, "samples": 2}
     assert said() == []
 
 
 def test_a_tensor_is_not_taken_for_the_one_before(recorder):
     features = IDS.float()  # two samples of eight features each
     totals = recorder.totals(IDS, IDS, IDS[:, :4], IDS, features, IDS.numpy(), IDS)
-    assert totals == {"tokens": 5 * 16 + 8 + 2, "length_squares": 5 * 128 + 32 + 2}
+    assert totals == {"tokens": 5 * 16 + 8 + 2, "length_squares": 5 * 128 + 32 + 2, "samples": 7 * 2}
 
 
 @arrays
@@ -90,7 +90,7 @@ def test_random_packings_give_their_documents_lengths(recorder, array, form):
         lengths += [n for row in rows for n in row]
         slots += 3 * width
     expected = {"tokens": sum(lengths), "slots": slots, "length_squares": sum(n * n for n in lengths)}
-    assert recorder.totals(*batches) == expected
+    assert recorder.totals(*batches) == {**expected, "samples": sum(len(batch["input_ids"]) for batch in batches)}
 
 
 @arrays
@@ -131,7 +131,7 @@ def test_the_slices_of_a_context_split_add_up_to_the_whole(recorder, with_positi
         {"input_ids": IDS[:, :4], "position_ids": torch.tensor([half]) if with_positions else None} for half in halves
     ]
     totals = recorder.totals(*batches, parallel={"cp": 2}, token_scope="shard")
-    assert totals == {"tokens": 16, "length_squares": 128}
+    assert totals == {"tokens": 16, "length_squares": 128, "samples": 2}
 
 
 def test_batches_that_hide_their_padding_get_the_defaults_beside_those_that_show_it(recorder):
@@ -182,9 +182,9 @@ def test_counts_that_a_device_has_not_reached_hold_back_what_follows_them():
     for event in events:
         totals.add_later(event, lambda: {"tokens": 5})
         totals.add({"tokens": 1}, None)
-        totals.end_step()
+        ended, totals.step = totals.step, {}
         totals.add({"tokens": 100}, None)
-        totals.in_order(lambda: reports.append(totals.fields(0)["tokens"]))
+        totals.in_order(lambda ended=ended: reports.append(totals.fields([ended], 0)["tokens"]))
     events[1].passed = True
     totals.catch_up()
     assert reports == []
@@ -236,13 +236,13 @@ def test_a_child_of_any_name_is_the_model_only_if_it_is_what_is_trained(recorder
     assert "model" not in recorder.hello(torch.nn.ModuleDict({"encoder": encoder, "unet": torch.nn.Linear(2, 2)}))
 
 
-def test_frozen_weights_that_are_charged_in_full_get_a_warning(recorder, said):
+def test_the_hello_says_which_weights_are_frozen(recorder, said):
     model = llama()
+    assert "mfud_module" not in recorder.hello(model)["model"]
     model.model.layers.requires_grad_(False)
-    recorder.hello(model, mode="forward")
+    trained = recorder.hello(model)["model"]["mfud_module"]["trained"]
+    assert {name for name in trained if trained[name]} == {"model.embed_tokens", "lm_head"}
     assert said() == []
-    recorder.hello(model)
-    assert "mfud.measure" in said()[0]
 
 
 def test_a_module_without_a_config_leaves_the_model_to_the_daemon(recorder, said):
