@@ -7,7 +7,7 @@ use strum::IntoStaticStr;
 
 use super::pricer::{Count, Counted, Pricer};
 use super::pricing::{Caveats, Flops};
-use super::recording::{amount, with_padding};
+use super::recording::{amount, is_pair, with_padding};
 use super::tally::ratio;
 use super::unavailable::{Assumption, Assumptions, Reason, Unavailable};
 use crate::model::{Cost, Load, Recompute};
@@ -19,6 +19,9 @@ const AGREEMENT: f64 = 0.01;
 const IDLE_GRADIENT: f64 = 0.02;
 /// Work that cannot be priced exactly becomes an assumption beyond this share.
 const NOTABLE: f64 = 0.03;
+/// A recording of a model with an adapter has missed the frozen weights if it shows less than this share of the config.
+const LEAST_SEEN: f64 = 1.0 / 3.0;
+const UNSEEN_ATTENTION: &str = "any attention in a kernel of its own, since the recording shows none";
 
 /// How a config's count compares with a recording. Of several models', the last in this order is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
@@ -44,6 +47,8 @@ struct Kind {
     count: Option<Count>,
     /// `None` without a config that can be counted.
     check: Option<FlopsCheck>,
+    /// Why its recording is set aside.
+    doubt: Option<&'static str>,
 }
 
 impl CallPrices {
@@ -79,22 +84,16 @@ impl CallPrices {
     /// `None` until the first recording is counted, or has failed.
     pub fn caveats(&self) -> Option<Caveats> {
         let mut all = Caveats::default();
-        for kind in self.settled() {
-            match (kind.counted(), kind.described.recorded.first()) {
-                (Some(Counted { caveats, .. }), None) => all.add(caveats),
-                (None, Some(recorded)) => {
-                    all.add(&Caveats { uncounted: recorded.unknown.clone(), ..Caveats::default() })
-                }
-                _ => {}
-            }
-        }
+        self.settled().for_each(|kind| all.add(&kind.caveats()));
         self.settled().next().map(|_| all)
     }
 
-    /// Why configs stand unchecked, for each model that has no recording.
+    /// Why configs stand unchecked, for each model that has no recording to go by.
     pub fn unrecorded(&self) -> Vec<String> {
-        let kinds = self.kinds.values().map(|kind| &kind.described).filter(|kind| kind.recorded.is_empty());
-        let reasons = kinds.filter_map(|kind| Some(format!("{}: {}", kind.name, kind.unrecorded.as_ref()?)));
+        let reasons = self.kinds.values().filter_map(|Kind { described, doubt, .. }| {
+            let why = if described.recorded.is_empty() { described.unrecorded.as_deref() } else { *doubt };
+            Some(format!("{}: {}", described.name, why?))
+        });
         reasons.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -114,12 +113,16 @@ impl Kind {
         let recompute = if described.main { hello.recompute } else { Recompute::None };
         let has_config = described.model.is_some() || described.main;
         let count = has_config.then(|| pricer.count(&workload, recompute)).flatten();
-        let mut kind =
-            Kind { described: CallKind { model: None, lora: None, ..described.clone() }, count, check: None };
+        let mut kind = Kind {
+            described: CallKind { model: None, lora: None, ..described.clone() },
+            count,
+            check: None,
+            doubt: None,
+        };
         let slack = if described.lora.is_some() && recompute == Recompute::Full { IDLE_GRADIENT } else { 0.0 };
+        kind.doubt = kind.counted().and_then(|counted| doubt(counted, described, hello.share()));
         kind.check = kind.counted().map(|counted| match described.recorded.first() {
-            // transformers runs every expert of Llama 4 on every token, and only the chosen ones are model FLOPs.
-            Some(_) if counted.model_type.starts_with("llama4") => FlopsCheck::Unchecked,
+            Some(_) if kind.doubt.is_some() => FlopsCheck::Unchecked,
             Some(recorded) if agree(&counted.cost, hello.share(), recorded, slack) => FlopsCheck::Agrees,
             Some(_) => FlopsCheck::Differs,
             None => FlopsCheck::Unchecked,
@@ -139,14 +142,36 @@ impl Kind {
         !self.described.recorded.is_empty() && matches!(self.check, None | Some(FlopsCheck::Differs))
     }
 
+    fn caveats(&self) -> Caveats {
+        let mut caveats = Caveats::default();
+        let recorded = self.described.recorded.first();
+        if let Some(recorded) = recorded.filter(|_| self.uses_recording()) {
+            let config = self.counted().filter(|_| recorded.fed.tokens > 0.0 && misses_attention(recorded));
+            // A config makes up for unseen attention, but not for that of a tower which it leaves out.
+            if config.is_none_or(|it| recorded.fed.elements > 0.0 && !it.caveats.uncounted.is_empty()) {
+                caveats.uncounted.clone_from(&recorded.unknown);
+                if self.described.may_attend && !recorded.has_attention && recorded.unknown.is_empty() {
+                    caveats.uncounted.push(UNSEEN_ATTENTION.into());
+                }
+            }
+        } else if let Some(counted) = self.counted() {
+            caveats.add(&counted.caveats);
+            // What the config leaves out has then not run. A tower that was fed has, however little it did that time.
+            if self.check == Some(FlopsCheck::Agrees) && recorded.is_some_and(|it| it.fed.elements == 0.0) {
+                caveats.uncounted.clear();
+            }
+        }
+        caveats
+    }
+
     fn flops(&self, fed: &CallCounts, share: f64, assumed: &mut Assumptions) -> Result<Flops, Unavailable> {
-        let recordings = &self.described.recorded;
+        let recordings = if self.doubt.is_some() { &[] } else { self.described.recorded.as_slice() };
         let by_config = self.counted().filter(|_| fed.tokens > 0.0).map(|counted| (&counted.cost, load(fed)));
         let mut by_recording = Flops::default();
         recordings
             .iter()
             .for_each(|it| by_recording.add(&self.recorded_flops(it, fed, share), 1.0 / recordings.len() as f64));
-        if let [first, second] = recordings.as_slice()
+        if let [first, second] = recordings
             && !is_near(
                 self.recorded_flops(first, fed, share).model,
                 self.recorded_flops(second, fed, share).model,
@@ -156,6 +181,10 @@ impl Kind {
             assumed.insert(Assumption::TypicalRecording);
         }
         if self.uses_recording() {
+            // Nothing tells how large an input was that holds no tensor in sight.
+            if fed.calls > 0.0 && fed.samples == 0.0 {
+                assumed.insert(Assumption::TypicalRecording);
+            }
             if recordings.iter().any(|recorded| recorded.guessed > NOTABLE && !is_like(&recorded.fed, fed)) {
                 assumed.insert(Assumption::ScaledRecording);
             }
@@ -193,12 +222,12 @@ impl Kind {
         let config = self.counted().filter(|_| fed.tokens > 0.0).map(|counted| counted.cost.by_category(&load(fed)));
         let masked = config.filter(|_| !self.described.cached).and_then(|it| ratio(it.attention_masked, it.attention));
         let mut sum = Flops::default();
-        if let Some(config) = config.filter(|_| !recorded.rates.keys().any(is_attention)) {
+        if let Some(config) = config.filter(|_| misses_attention(recorded)) {
             sum.model = share * config.attention * masked.unwrap_or(1.0);
             sum.full_attention = Some(share * config.attention);
         }
         for (&unit, cost) in &recorded.rates {
-            let visible = masked.filter(|_| is_attention(&unit)).map_or(cost.visible, |masked| cost.flops * masked);
+            let visible = masked.filter(|_| is_pair(&unit)).map_or(cost.visible, |masked| cost.flops * masked);
             let slots_per_token = match unit {
                 Unit::Slot | Unit::Pair => ratio(fed.slots, fed.tokens),
                 Unit::DecoderSlot | Unit::DecoderPair | Unit::CrossPair => ratio(fed.decoder_slots, fed.decoder_tokens),
@@ -229,8 +258,26 @@ impl Kind {
     }
 }
 
-fn is_attention(unit: &Unit) -> bool {
-    matches!(unit, Unit::Pair | Unit::DecoderPair | Unit::CrossPair)
+/// Whether a recording shows none of the attention between tokens that a config counts.
+fn misses_attention(recorded: &Recorded) -> bool {
+    // Beside pixels or sound, attention of another shape is their tower's. Without them it is the same, over a prefix.
+    !recorded.rates.keys().any(is_pair) && (!recorded.has_attention || recorded.fed.elements > 0.0)
+}
+
+/// Why a recording can neither confirm a config nor replace it, if that is so.
+fn doubt(counted: &Counted, described: &CallKind, share: f64) -> Option<&'static str> {
+    let recorded = described.recorded.first()?;
+    let products = recorded.rates.iter().filter(|(unit, _)| !is_pair(unit));
+    let seen: f64 = products.map(|(&unit, cost)| cost.flops * amount(unit, &recorded.fed)).sum();
+    let expected = || share * counted.cost.by_category(&load(&recorded.fed)).linear;
+    if counted.model_type.starts_with("llama4") {
+        Some("transformers runs every expert on every token, and only the chosen ones are model FLOPs")
+    } else if described.lora.is_some() && recorded.fed.tokens > 0.0 && seen < LEAST_SEEN * expected() {
+        // Frozen weights get no gradient by which their products would be missed.
+        Some("the recording shows few of its products, as when quantized weights have kernels of their own")
+    } else {
+        None
+    }
 }
 
 fn load(fed: &CallCounts) -> Load {
@@ -243,7 +290,7 @@ fn load(fed: &CallCounts) -> Load {
 fn agree(cost: &Cost, share: f64, recorded: &Recorded, slack: f64) -> bool {
     let fed = with_padding(&recorded.fed, ratio(recorded.fed.slots, recorded.fed.samples).unwrap_or(0.0));
     let flops = |attention: bool| -> f64 {
-        let rates = recorded.rates.iter().filter(|(unit, _)| is_attention(unit) == attention);
+        let rates = recorded.rates.iter().filter(|(unit, _)| is_pair(unit) == attention);
         rates.map(|(&unit, cost)| cost.flops * amount(unit, &fed) / share).sum()
     };
     let (config, products, attention) = (cost.by_category(&load(&fed)), flops(false), flops(true));

@@ -89,6 +89,11 @@ fn rates(calls: &[(&RecordedCall, &[Term])], operators: &Operators) -> Recorded 
             cost.flops += term.flops * weight;
             cost.visible += term.visible * weight;
             cost.recomputed += term.recomputed * weight;
+            recorded.has_attention |= match term.shape {
+                Shape::Attention { .. } | Shape::PackedAttention { .. } => true,
+                Shape::Product { batch, .. } => batch > 1 && matched.is_none_or(|unit| is_pair(&unit)),
+                _ => false,
+            };
             all += term.flops;
             guessed += if matched.is_none() { term.flops } else { 0.0 };
         }
@@ -112,6 +117,11 @@ fn own_share(term: &Term, shards: f64) -> f64 {
         // Attention works on plain tensors that hold only the rank's own heads.
         (None, _) => 1.0,
     }
+}
+
+/// Whether the unit is that of attention between tokens.
+pub fn is_pair(unit: &Unit) -> bool {
+    matches!(unit, Unit::Pair | Unit::DecoderPair | Unit::CrossPair)
 }
 
 /// How many of a unit there are in what calls were fed. Padding is not counted.

@@ -77,7 +77,7 @@ pub enum Assumption {
     Bf16,
     /// Part of a recording was scaled to other shapes by a guess.
     ScaledRecording,
-    /// Two recordings of one kind of call differed, and their mean stands for all its calls.
+    /// Two recordings of one kind of call differed, or its input cannot be read, and their mean stands for all its calls.
     TypicalRecording,
     /// Some weights are frozen, and the config's count could not be corrected for it.
     AllTrained,
@@ -105,9 +105,7 @@ impl Assumption {
             Self::ScaledRecording => {
                 "Batches differ from the recorded ones, and work grows in proportion to the input."
             }
-            Self::TypicalRecording => {
-                "The model's work varies between calls, and the mean of two recordings is typical."
-            }
+            Self::TypicalRecording => "The model's work may vary between calls, and the recorded ones are typical.",
             Self::AllTrained => "Frozen weights cost as much as trained ones; they cost less, so MFU is too high.",
         }
     }

@@ -26,6 +26,8 @@ pub struct CallKind {
     pub mode: Mode,
     /// Its tokens attend to a cache, and `length_squares` counts the pairs of a token and a key.
     pub cached: bool,
+    /// It is compiled, or has modules named like attention, so a recording without attention may have missed some.
+    pub may_attend: bool,
     /// What the daemon answered to recordings of it.
     pub recorded: Vec<Recorded>,
     /// Why it has no recording. While it has neither that nor a reason, one is on its way.
@@ -89,6 +91,8 @@ pub struct Recorded {
     pub rates: BTreeMap<Unit, UnitCost>,
     /// The share of the FLOPs whose shapes matched no input, so that their unit is a guess.
     pub guessed: f64,
+    /// Whether it showed attention of any shape, fused or written out.
+    pub has_attention: bool,
     /// Attention operators for which there is no formula.
     pub unknown: Vec<String>,
 }

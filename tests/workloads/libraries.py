@@ -115,6 +115,30 @@ def prefix_tuning():
     return language(adapted(peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=6)))
 
 
+@case
+def prompt_tuning_with_eager_attention():
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=7)
+    return language(peft.get_peft_model(llama(attn_implementation="eager"), config))
+
+
+@case(varies=True)
+def logits_of_completions_of_any_length():
+    model = llama()
+
+    def loss(step):
+        lengths = range(40 + 10 * step, 50 + 10 * step)
+        return sum(model(input_ids=ids(2, 10 + n), logits_to_keep=n).logits.mean() for n in lengths)
+
+    return train(model, loss)
+
+
+@case(varies=True)
+def call_that_is_redirected():
+    model = llama()
+    model.forward = lambda model, batch: model.lm_head(model.model(input_ids=batch["prompt"])[0])  # as TRL does
+    return train(model, lambda step: model(model, {"prompt": ids(3, LENGTHS[step])}).mean())
+
+
 @case(varies=True)
 def generation():
     model = llama(pad_token_id=0)

@@ -69,6 +69,7 @@ def test_flops_and_steps_are_right_and_losses_are_the_same_to_the_bit(job, repor
         ("pruned", "recorded", "differs"),
         ("convolutional", "recorded", None),
         ("own_kernels_with_a_config", "config", "unchecked"),
+        ("adapter_on_frozen_weights_with_own_kernels", "config", "unchecked"),
         ("pruned_and_not_recorded", "config", "unchecked"),
         ("under_the_scripts_profiler", "config", "unchecked"),
     ],
@@ -100,7 +101,14 @@ def test_samples_are_counted_and_no_tokens_are_invented(reports):
 
 def test_a_guess_at_how_work_scales_is_an_assumption(reports):
     assert "scaled_recording" in reports["transformer_on_features_of_any_length"]["assumptions"]
+    assert "typical_recording" in reports["input_without_a_tensor"]["assumptions"]
     assert "scaled_recording" not in reports["transformer_of_pytorch"]["assumptions"]
+
+
+def test_attention_that_may_have_been_missed_is_named(job, reports):
+    for runs in (job.runs, reports):
+        named = {name for name in NAMES if any("attention" in what for what in runs[name]["uncounted"])}
+        assert named == {"attention_in_a_kernel_of_its_own"}
 
 
 def test_recording_says_nothing_and_leaves_no_file(job):

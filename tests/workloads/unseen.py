@@ -2,11 +2,12 @@
 
 import os
 
+import peft
 import torch
 from torch import nn
 
 from workloads import Setting, case, train
-from workloads.libraries import language, llama, pruned, reference_with_the_adapter_off
+from workloads.libraries import adapted, language, llama, pruned, reference_with_the_adapter_off
 from workloads.own_models import mlp, on, perceptron
 
 
@@ -37,6 +38,7 @@ def own_kernels_with_a_config():
     model = llama()
     model.model.embed_tokens.requires_grad_(False)
     model.model.layers[0].requires_grad_(False)
+    model.model.layers[1].input_layernorm.requires_grad_(False)  # a config's count knows only of matrices
     return language(with_own_kernels(model, model.model.layers[1].mlp))
 
 
@@ -44,6 +46,29 @@ def own_kernels_with_a_config():
 def own_kernels_without_a_config():
     model = mlp(20, 50, 60, 5)
     return on(with_own_kernels(model, model[2]), lambda _: torch.randn(6, 20))
+
+
+@case
+def adapter_on_frozen_weights_with_own_kernels():
+    model = adapted(peft.LoraConfig(r=2, target_modules="all-linear"))
+    for name, layer in model.named_modules():
+        if name.endswith("base_layer"):
+            with_own_kernels(model, layer)
+    return language(model)
+
+
+@case
+def attention_in_a_kernel_of_its_own():
+    model = mlp(20, 50, 5)
+    model.add_module("attention", nn.Tanh())  # to a recording, such a kernel is no more than this
+    return on(model, lambda _: torch.randn(6, 20))
+
+
+@case
+def input_without_a_tensor():
+    model = mlp(20, 50, 5)
+    model.forward = lambda texts: nn.Sequential.forward(model, torch.randn(len(texts), 20))
+    return on(model, lambda _: ["a text"] * 6)
 
 
 @case

@@ -71,7 +71,7 @@ class Calls:
                 self._end()
 
     def _begin_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not _torch.is_first_pass():
+        if not _torch.is_first_pass() or _is_redirected(module, args):
             return
         if id(module) not in self._is_model:
             self._note(module, is_model=False)  # which stands if the question raises
@@ -111,6 +111,11 @@ class Calls:
         for module in list(self._skipped.values()):
             if vars(module).get(_torch.CALL_SLOT, True) is None:
                 del vars(module)[_torch.CALL_SLOT]
+
+
+def _is_redirected(module: Any, args: tuple[Any, ...]) -> bool:
+    """TRL has a model's call run a function of its own, which is given the model and makes the real calls."""
+    return bool(args) and isinstance(args[0], sys.modules["torch"].nn.Module) and args[0] in _model.layers(module)
 
 
 def _is_model(module: Any) -> bool:

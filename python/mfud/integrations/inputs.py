@@ -15,6 +15,7 @@ _MEDIA_KEYS = ("pixel_values", "pixel_values_videos", "input_features", "input_v
 _DECODER_KEYS = ("decoder_input_ids", "labels")
 _TOTALS = ("tokens", "slots", "length_squares")
 _MOST_ARGUMENTS = 64
+_LOGIT_GRADES = 8
 
 
 class Fed(NamedTuple):
@@ -46,8 +47,7 @@ def read(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any], con
     main = next((tensors[key] for key in _TOKEN_KEYS if key in tensors), next(iter(tensors.values()), None))
     if main is None:
         return Fed({"calls": 1}, (), 1, 0, ())
-    kept = fields.get("logits_to_keep")
-    form = (main.requires_grad, main.ndim, kept if isinstance(kept, int) else None)
+    form = (main.requires_grad, main.ndim, _kept_logits(fields.get("logits_to_keep"), main))
     decoder = next((tensors[key] for key in _DECODER_KEYS if key in tensors), None)
     counts: dict[str, Any] = {"calls": 1, "samples": main.shape[0]}
     if decoder is not None and getattr(config, "is_encoder_decoder", False) is True:
@@ -82,6 +82,13 @@ def batch_of(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any])
         return fields
     first = args[0] if args else fields.get(names[0]) if names else None
     return {**fields, "input": first} if hasattr(first, "shape") else first
+
+
+def _kept_logits(kept: Any, tokens: Any) -> Any:
+    """A few logits by their number. Many, as of completions that differ in every batch, by their share of a row."""
+    if not isinstance(kept, int) or tokens.ndim < 2:
+        return None
+    return kept if kept <= _LOGIT_GRADES else ("share", round(_LOGIT_GRADES * kept / max(tokens.shape[1], kept)))
 
 
 def _patches(images: Any, config: Any) -> int:

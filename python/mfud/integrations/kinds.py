@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import sys
 import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mfud import _job, _model
+from mfud import _job, _model, _torch
 from mfud.integrations import discovery, inputs
 
 MOST_KINDS = 32
@@ -18,6 +19,7 @@ _NEAR = math.log(2.0)
 _MOST_SIZES = 4
 _TABLES = ("pos", "emb", "token", "bias", "table", "quer", "latent", "wpe", "wte")
 _MOST_MATRICES = 4096
+_ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 _requires_grad = operator.attrgetter("requires_grad")
 
 
@@ -36,6 +38,11 @@ class Callee:
         self.parameter_ids = frozenset(map(id, inner.parameters()))
         self.trained_size = sum(each.numel() or 1 for each in inner.parameters() if each.requires_grad)
         self.has_trained = False
+        self.may_attend = any(
+            _torch.is_compiled(each) or _ATTENTION.search(name + type(each).__name__)
+            for name, each in inner.named_modules()
+        )
+        """Whether it may run attention in a kernel that no recording shows."""
         self._parameters = [weakref.ref(each) for each in inner.parameters()]
         self._structure = hash((type(inner), *(tuple(each.shape) for each in inner.parameters())))
 
@@ -85,6 +92,7 @@ class Kind:
             "main": call.is_main,
             "mode": "train" if trains else "forward",
             "cached": fed.is_cached,
+            "may_attend": callee.may_attend,
             "recorded": [],
             **{key: value for key, value in {**found, **declared}.items() if key in ("model", "lora")},
         }

@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import fcntl
 import functools
 import gc
 import os
 import sys
+import threading
 import zlib
 from time import monotonic
 from typing import Any
 
 from mfud import _torch
+from mfud._guard import guarded
 from mfud.integrations.patches import Patches
 
 # A micro-batch of an eager model takes 0.5 to 1 MB a layer, and shrinks some fifty times.
 _MOST_BYTES, _MOST_SECONDS = 120 << 20, 120.0
 _MOST_PACKED_BYTES = 2600 << 10  # in base64, this leaves room in a line of 4 MiB
 _CHUNK_BYTES = 1 << 20
+_WATCH_SECONDS = 0.25
 _latest: list[Observer] = []
 
 
@@ -57,13 +61,16 @@ class Observer:
             return self.fail("the script's own profiler is running")
         _watch_forks()
         _latest[:] = [self]
-        self._file = os.memfd_create("mfud-operators")
+        self._file = os.memfd_create("mfud-operators", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         self._is_open = _quietly("add_observer", f"/proc/self/fd/{self._file}")
         if not self._is_open:
             return self.fail("PyTorch's observer did not start")
+        is_over = threading.Event()
+        self._patches.callback(is_over.set)
+        threading.Thread(target=_bound, args=(os.dup(self._file), is_over), name="mfud-recording", daemon=True).start()
         # Compiling runs operators of its own, on fake tensors and to time kernels.
         callbacks = _torch.get("compiler_callbacks")
-        on_compile = callbacks.register_start_callback(lambda *_: self.fail("the model was being compiled"))
+        on_compile = callbacks.register_start_callback(lambda *_: guarded(self.fail)("the model was being compiled"))
         self._patches.callback(_remove_callback, callbacks, on_compile)
         self._patches.notify(torch.Tensor, "backward", after=lambda _: setattr(self, "has_seen_backward", True))
         yield_to_script = lambda _: self.fail("the script's own profiler started")  # noqa: E731
@@ -136,6 +143,15 @@ class Observer:
                         null = os.open(os.devnull, os.O_WRONLY)
                         os.dup2(null, int(name))  # what its copy of the buffer holds is flushed when it exits
                         os.close(null)
+
+
+def _bound(file: int, is_over: threading.Event) -> None:
+    """Stops the file from growing past its cap, which the trainer's thread checks only between calls of models."""
+    with contextlib.suppress(OSError), open(file, "rb", buffering=0):
+        while not is_over.wait(_WATCH_SECONDS):
+            if os.fstat(file).st_size > _MOST_BYTES:
+                fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+                return
 
 
 def _quietly(name: str, *args: Any) -> Any:

@@ -138,6 +138,7 @@ class Session:
         if key not in known:
             inner = _model.unwrapped(module)
             callee = Callee(module) if inner is module else self._callee(calls, inner)
+            callee.may_attend |= any(map(_torch.is_compiled, _model.layers(module)))
             known[key] = (weakref.ref(module, lambda _: known.pop(key, None)), callee)
             if (whole := callee.whole()) is not None and whole is not inner:
                 calls.pass_over(part for child in whole.children() if child is not inner for part in child.modules())

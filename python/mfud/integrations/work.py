@@ -22,7 +22,7 @@ _SECOND_RECORDING_STEP = 100
 _ENOUGH_BYTES = 8 << 20
 _MOST_CALLS, _MOST_REPEATS = 1024, 2
 _PATIENCE_STEPS = 8
-_ANSWER_SECONDS, _LAST_ANSWER_SECONDS = 60.0, 20.0
+_ANSWER_SECONDS, _LAST_ANSWER_SECONDS, _GREETING_SECONDS = 60.0, 20.0, 3.0
 _OVERFLOW = {"name": "further models", "unrecorded": f"a rank may make at most {MOST_KINDS - 1} kinds of call"}
 
 
@@ -195,7 +195,9 @@ class Work:
             if not kind.described["recorded"] and "unrecorded" not in kind.described:
                 self._unsettled.add(kind)
         for kind in tuple(self._unsettled):
-            if kind.is_wanted and self._steps - (kind.first_step or 0) >= _PATIENCE_STEPS:
+            if not self._link.connection:
+                kind.first_step = self._steps  # a daemon that comes later is to wait for the recording too
+            elif kind.is_wanted and self._steps - (kind.first_step or 0) >= _PATIENCE_STEPS:
                 self._give_up(kind, "it has not been recorded yet", for_good=False)
 
     def _talk(self) -> None:
@@ -252,7 +254,9 @@ class Work:
             self._observer.fail("")
             self._observer = None
         deadline = monotonic() + _LAST_ANSWER_SECONDS
-        self._talk_until(deadline, lambda: not self._unanswered)
+        self._talk_until(monotonic() + _GREETING_SECONDS, lambda: self._is_understood or not self._unanswered)
+        if self._is_understood:  # a daemon that has never said a word is frozen, or too old
+            self._talk_until(deadline, lambda: not self._unanswered)
         self._stop_waiting("the daemon did not answer its recording")
         for kind in tuple(self._unsettled):
             self._give_up(kind, kind.last_failure)
