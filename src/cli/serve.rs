@@ -35,6 +35,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     daemon::block_on(async {
         let mut signals = StopSignals::listen()?;
         let daemon = Daemon::start(&args.flags, &config).await?;
+        let for_a_log = ["flops-per-token", "seq-len", "precision", "device", "lora-rank", "recompute"];
+        for flag in for_a_log.iter().filter(|flag| config.is_set(flag) && config.options.logs.follow.is_none()) {
+            tracing::warn!("--{flag} describes the log of --follow, and is not used. Give ranks MFUD_DECLARE instead");
+        }
         daemon.until(signals.received()).await;
         daemon.stop(Job::MayGoOn).await
     })?;

@@ -258,3 +258,7 @@ def test_a_model_file_that_breaks_or_goes_leaves_the_model_in_force(serve, tmp_p
     assert daemon.scrape().get("mfud_run_info", model_type="gpt2") == 1
     replace(model, json.dumps(LLAMA))
     daemon.until("mfud_run_info", model_type="llama")
+
+
+def test_a_flag_that_only_describes_a_log_is_not_ignored_silently(serve):
+    serve("--flops-per-token", "1e9").until_logged("--flops-per-token describes the log of --follow")
