@@ -9,6 +9,7 @@ import functools
 import operator
 import pkgutil
 import sys
+import traceback
 from typing import Any, Callable
 
 from mfud._guard import guarded, warn_once
@@ -20,6 +21,7 @@ _FOR_HOOKS = {
     "plain_call": "torch.nn:Module._call_impl",
     "LoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
     "backward_pass_id": "torch._C:_current_graph_task_id",
+    "has_forward_gradients": "torch._C:_is_fwd_grad_enabled",
     "is_jit_tracing": "torch._C:_is_tracing",
     "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
     "get_dispatch_mode": "torch._C:_get_dispatch_mode",
@@ -92,6 +94,19 @@ def is_compiling() -> bool:
 def is_first_pass() -> bool:
     """Whether a call made now is work of its own. Activation checkpointing repeats calls during the backward pass."""
     return bool(get("backward_pass_id")() == -1 and not get("is_jit_tracing")())
+
+
+def will_have_gradients() -> bool:
+    """Whether a backward pass can go through a call made now. A reentrant checkpoint makes it without gradients."""
+    torch = sys.modules["torch"]
+    if torch.is_grad_enabled():
+        return True
+    # Unlike `no_grad`, an autograd function also turns off forward gradients.
+    if get("has_forward_gradients")() or torch.is_inference_mode_enabled():
+        return False
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_varnames[:1] == ("ctx",))
+    context = next((frame.f_locals.get("ctx") for frame in frames if frame.f_code.co_name == "forward"), None)
+    return "checkpoint" in type(context).__name__.lower() and bool(getattr(context, "next_functions", ()))
 
 
 @guarded

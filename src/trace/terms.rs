@@ -82,7 +82,13 @@ fn survey(tree: &Tree) -> (Vec<Context>, Graph) {
         let node = &tree.nodes[place];
         let mut context = tree.parents[place].map_or_else(Context::default, |parent| contexts[parent]);
         match node.kind {
-            Kind::Marker(call) => (latest_call, context.call, context.in_marker) = (call, call, true),
+            Kind::Marker(call) => {
+                // A reentrant checkpoint around a whole call begins before it, and makes its autograd node.
+                if let Some(parent) = tree.parents[place].filter(|&parent| tree.nodes[parent].sequence.is_some()) {
+                    (contexts[parent].call, contexts[parent].in_marker) = (call, true);
+                }
+                (latest_call, context.call, context.in_marker) = (call, call, true);
+            }
             Kind::Optimizer => context.in_optimizer = true,
             Kind::Evaluate => {
                 context = Context { call: context.call, in_marker: context.in_marker, ..Context::default() };

@@ -145,6 +145,19 @@ def recomputed():
 
 
 @case
+def recomputed_whole_and_reentrant():
+    model = mlp(20, 50, 5)
+
+    def loss(_):
+        with torch.no_grad():
+            target = checkpoint(model, torch.randn(6, 20), use_reentrant=True)
+        x = torch.randn(6, 20, requires_grad=True)
+        return ((model(x) if Setting.is_counted else checkpoint(model, x, use_reentrant=True)) - target).square().mean()
+
+    return train(model, loss)
+
+
+@case
 def compiled():
     model = Gpt()
     return on(model if Setting.is_counted else torch.compile(model, backend="aot_eager"), lambda _: ids(3, 20))

@@ -113,7 +113,7 @@ class PlainLoop:
 
     def _model_called(self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ending | None:
         inner = self._model and self._model()
-        if sys.modules["torch"].is_grad_enabled():
+        if _torch.will_have_gradients():
             if self._new_optimizers and id(module) not in self._searched:
                 self._search(module)
             elif self._state is State.UPDATES_ONLY and inner is not None and _model.unwrapped(module) is inner:

@@ -79,7 +79,7 @@ class Calls:
             if self._is_model[id(module)][1]:
                 self._skip_layers(module)
         if self._is_model[id(module)][1]:
-            if sys.modules["torch"].is_grad_enabled():
+            if _torch.will_have_gradients():
                 self._thread = threading.get_ident()
             self._is_in_call, self._ending = True, None
             self._ending = self._listener(self, module, args, kwargs)

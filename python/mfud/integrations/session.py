@@ -92,7 +92,7 @@ class Session:
         """Takes in a model's call that is about to be made."""
         if not self.recorder.is_open:
             return None
-        callee, has_gradients = self._callee(calls, module), sys.modules["torch"].is_grad_enabled()
+        callee, has_gradients = self._callee(calls, module), _torch.will_have_gradients()
         state = callee.state()
         has_trained_weights = has_gradients and any(state[1])
         if has_trained_weights and callee is not self._main and self._standing(callee) > self._standing(self._main):
