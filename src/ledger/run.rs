@@ -27,6 +27,8 @@ pub struct Run {
     /// Boxed, since a map's node has room for eleven values however few it holds.
     pub ranks: BTreeMap<u32, Box<Rank>>,
     pub world_size: u32,
+    /// When its first rank came. It tells this run from an earlier one of its name, whose counters it does not continue.
+    pub began: Option<f64>,
     /// When the last rank left, while none is connected.
     pub ended: Option<f64>,
     pub last_window: Option<Arc<Window>>,
@@ -81,6 +83,8 @@ impl Run {
             rank.succeed(now, *earlier);
         }
         self.windows.expect(hello.rank, rank.booked_step().unwrap_or(0));
+        self.detector.note(now, &mut rank); // so that its peers' reports, if they are read first, wait for its own
+        self.began.get_or_insert(now);
         self.started.insert(hello.rank);
         self.ranks.insert(hello.rank, Box::new(rank));
         self.ended = None;

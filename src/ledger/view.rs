@@ -26,6 +26,8 @@ use crate::protocol::{Measured, Parallel, TokenScope};
 #[derive(Clone, Debug, Serialize)]
 pub struct RunView {
     pub run: Arc<str>,
+    #[serde(skip)]
+    pub began: Option<f64>,
     /// When its last rank left, in seconds since 1970.
     pub ended: Option<f64>,
     #[serde(flatten)]
@@ -47,7 +49,6 @@ pub struct RunView {
     /// Where `total` begins, if the run was under way when this daemon first heard of it.
     pub since_step: Option<u64>,
     #[serde(skip)]
-    #[allow(dead_code)]
     pub held_device_seconds: f64,
     pub effective_goodput: Option<f64>,
     pub failure: Option<FirstFailure>,
@@ -189,6 +190,7 @@ impl RunView {
         let tally = run.tally();
         Some(RunView {
             run: run.name.clone(),
+            began: run.began,
             ended: run.ended,
             info: RunInfo::of(describer, run.world_size),
             step: run.last_window.as_ref().map(|window| window.step),

@@ -151,6 +151,8 @@ model, batch = Own(4, 4), torch.ones(2, 4)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 model(batch).sum().backward()
 optimizer.step()
+assert "__call__" not in vars(Own)
+Own(4, 4).compile()  # only the class of a module that is compiled in place gets a wrapper
 method = vars(Own)["__call__"]
 assert all(name.startswith("__") for name in method.__globals__)
 held = pickle.dumps([cell.cell_contents for cell in method.__closure__])

@@ -38,7 +38,8 @@ def test_the_cause_and_the_rank_are_named(daemon, cause, rank):
     assert regressions, daemon.log
     regression = regressions[-1]
     assert (regression["cause"], regression["rank"], regression["ended_step"]) == (cause, rank, None)
-    # The fault shows at step 123. The windows just before it are part of the evidence, and may be slow by chance.
-    assert 123 - 5 * 3 <= regression["step"] <= 123 + 2 * 3, daemon.log
+    # The fault begins at step 121, and half a second of steps is judged at a time. A busy machine may have slowed the
+    # steps before it, which then belong to the drop; the detector's own tests check the onset under simulated time.
+    assert regression["step"] <= 121 + 15, daemon.log
     assert f"{cause}: {regression['summary']}" in daemon.log
     assert daemon.scrape().get("mfud_regressions_total", run=cause, cause=cause) >= 1

@@ -8,6 +8,8 @@ from torch import distributed, nn
 import mfud
 
 HEALTHY_STEPS, SLOW_STEPS, LOG_EVERY = 120, 21, 3
+# Padding makes no step longer, and the detector wants some seconds of evidence.
+PADDED_STEPS = 120
 LENGTH, WIDTH, VOCABULARY = 40, 16, 64
 # Most of a step is a fixed wait, as for a device. A shared CPU's own speed can swing more than any fault here.
 DEVICE_SECONDS = 0.06
@@ -22,7 +24,7 @@ def train(fault, rank):
     began, delay = time.monotonic(), 0.0
 
     def batches():
-        for _ in range(HEALTHY_STEPS + SLOW_STEPS):
+        for _ in range(HEALTHY_STEPS + (PADDED_STEPS if fault == "padding" else SLOW_STEPS)):
             if fault == "data_wait" and rank == 1:
                 time.sleep(delay)
             real = LENGTH // (SLOWDOWN + 1) if fault == "padding" and delay else LENGTH

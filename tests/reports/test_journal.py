@@ -64,7 +64,8 @@ def test_a_report_equals_what_was_exported(serve, tmp_path, end):
     assert [[it[key] for key in WINDOW_KEYS] for it in run["windows"]] == [
         [it[key] for key in WINDOW_KEYS] for it in windows
     ]
-    assert [(it["step"], it["cause"], it["rank"]) for it in run["regressions"]] == [(250, "data_wait", 1)]
+    # The first window in which every step waits.
+    assert [(it["step"], it["cause"], it["rank"]) for it in run["regressions"]] == [(255, "data_wait", 1)]
     assert (run["peak_memory_bytes"], run["seconds"]["eval"]) == (60000 * MIB, 30)
 
 

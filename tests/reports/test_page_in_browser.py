@@ -177,11 +177,15 @@ def test_many_runs_and_a_thousand_ranks_fit_the_screen(serve, visit, width, sche
         rank.steady([0, 1, 10])
         rank.bye()
     eventually(lambda: sum(run["ended"] is not None for run in daemon.runs().values()) == 60)
-    # One at a time, so that the test needs no more open files than usual.
-    for number in range(1024):
+    # One at a time, so that the test needs no more open files than usual. Rank 0 stays, or each would be a new run.
+    first = daemon.rank(run="large", world_size=1024)
+    first.steady([0, 1, 10])
+    for number in range(1, 1024):
         rank = daemon.rank(run="large", rank=number, world_size=1024)
         rank.steady([0, 1, 10])
         rank.close() if number == 777 else rank.bye()
+    eventually(lambda: len(daemon.runs()["large"]["ranks"]) == 1024, timeout=120)
+    first.bye()
     eventually(lambda: (run := daemon.runs().get("large")) and run["ended"] and len(run["ranks"]) == 1024, timeout=120)
 
     page = visit(f"{daemon.url}/#run=large", width=width, color_scheme=scheme)

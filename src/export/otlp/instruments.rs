@@ -4,7 +4,7 @@
 //! a large node go out as several requests, none of which meets the SDK's limit on series or a receiver's on size.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,12 +73,13 @@ impl Instruments {
         }
     }
 
-    pub fn stage(&mut self, metric: &'static Metric, labels: &[&str], mut value: f64) {
+    /// `began` is when the series' run began, if it has one.
+    pub fn stage(&mut self, metric: &'static Metric, labels: &[&str], began: Option<f64>, mut value: f64) {
         let totals = if metric.kind() == Kind::Counter { self.totals.as_mut() } else { None };
         let instrument =
             self.all.entry(metric.name).or_insert_with(|| Instrument::new(&self.meter, metric, totals.is_some()));
         if let Some(totals) = totals {
-            value = totals.increase(metric.name, labels, value);
+            value = totals.increase((metric.name, labels, began.map(f64::to_bits)), value);
         }
         // To Prometheus, an empty label is an absent one.
         let present = metric.labels().iter().zip(labels).filter(|(_, text)| !text.is_empty());
@@ -142,7 +143,7 @@ impl Instrument {
     }
 }
 
-/// Each counter's value at its last export, under a hash of its name and labels.
+/// Each counter's value at its last export, under a hash of its name, its labels and its run's beginning.
 #[derive(Default)]
 struct Totals {
     hasher: RandomState,
@@ -151,10 +152,10 @@ struct Totals {
 }
 
 impl Totals {
-    fn increase(&mut self, name: &str, labels: &[&str], total: f64) -> f64 {
-        let key = self.hasher.hash_one((name, labels));
+    fn increase(&mut self, series: impl Hash, total: f64) -> f64 {
+        let key = self.hasher.hash_one(series);
         self.current.insert(key, total);
-        // A total falls only where the ledger has forgotten a run, and then it starts from zero.
+        // A total that falls, as a device's may, has started again from zero.
         total - self.earlier.remove(&key).filter(|earlier| *earlier <= total).unwrap_or(0.0)
     }
 

@@ -8,6 +8,7 @@ mod resource;
 mod settings;
 mod transport;
 
+use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Instant;
 
@@ -104,12 +105,14 @@ impl Pusher {
             instruments.clear();
             dropped += if outcome.is_err() { points as u64 } else { 0 };
         };
+        let beginnings: HashMap<&str, _> = status.runs.iter().map(|run| (&*run.run, run.began)).collect();
         for metric in catalog::metrics() {
             metric.collect(&status, |labels, value| {
                 if self.instruments.staged() == instruments::BATCH {
                     send(&mut self.instruments);
                 }
-                self.instruments.stage(metric, labels, value);
+                let run = labels.first().filter(|_| metric.labels().first() == Some(&"run"));
+                self.instruments.stage(metric, labels, run.and_then(|run| *beginnings.get(run)?), value);
             });
         }
         send(&mut self.instruments);
