@@ -40,7 +40,8 @@ def as_metrics(text, varying=()):
     for line in text.splitlines():
         if not line.startswith("#"):
             series, value = line.rsplit(" ", 1)
-            line = f"{series} {MASK if series.split('{')[0] in varying else format(stable(float(value)), '.9g')}"
+            varies = series.split("{")[0] in varying or 'share="silent"' in series  # which goes by the wall clock
+            line = f"{series} {MASK if varies else format(stable(float(value)), '.9g')}"
         lines.append(line + "\n")
     return "".join(lines)
 
