@@ -45,6 +45,8 @@ class Link:
         """The type and line of each posted message that the socket has not taken in full."""
         self.dropped_messages = 0
         self.handlers: dict[str, list[Callable[[dict[str, Any]], None]]] = {}
+        self.on_trace: Callable[[dict[str, Any], str], None] = lambda order, path: None
+        """Called when the daemon at `path` asks for a trace. Unlike a handler, it has the socket read no more often."""
         self._message_bytes_left = 0
         """How many bytes at the front of the backlog belong to the first of `messages`."""
         self._accepted: tuple[str, ...] | None = None
@@ -56,7 +58,7 @@ class Link:
 
     def set_hello(self, hello: Mapping[str, Any]) -> None:
         """The next report opens a new connection with this hello."""
-        self._hello = encode({**hello, "capabilities": True})
+        self._hello = encode({**hello, "capabilities": True, "traces": True})
         # An older connection stays open, since closing it first would show the rank as lost for a moment.
         if self.connection:
             _stacks.withdraw(self.connection)
@@ -212,6 +214,8 @@ class Link:
             self._accepted = self._accepted or _ALWAYS_ACCEPTED
         elif kind == "capabilities" and isinstance(reply.get("accepts"), list):
             self._accepted = (*_ALWAYS_ACCEPTED, *reply["accepts"])
+        elif kind == "trace":
+            self.on_trace(reply, os.fspath(self._path or default_path()))
         elif reply.get("reason") == "taken_over":
             self.abandon()
             warn_once(

@@ -32,6 +32,9 @@ class Recorder:
         self.on_pause: Callable[[], None] = lambda: None
         """Called when a pause has begun or ended."""
         self.on_poll: Callable[[], None] = lambda: None
+        self.trace: Any = None
+        """A `_trace.Trace`, while `mfud profile` has one under way."""
+        self.link.on_trace = self._begin_trace
         self.totals = Totals()
         self._pauses = Pauses()
         self._forward_depth = 0
@@ -113,8 +116,16 @@ class Recorder:
                 self.report()
             if now >= self._next_read_time or self.link.backlog or self.link.messages or self.link.handlers:
                 self.poll()
+            if self.trace:
+                self.trace.step(self._step)
         except Exception as error:
             warn_of("step", error)
+
+    @guarded
+    def _begin_trace(self, order: dict[str, Any], path: str) -> None:
+        from mfud._trace import take_order
+
+        take_order(self, order, path)
 
     def _confirm_device(self, device: _device.Device) -> None:
         """Only after a step is it certain where the model runs: it may have been moved, or a GPU be left unused."""
@@ -151,6 +162,8 @@ class Recorder:
         if self.is_open and self._pauses.begin(name, now := monotonic()):
             self.is_counting, self._forward_began, self._last_boundary = False, None, now
             self.on_pause()
+            if self.trace:
+                self.trace.pause(name)
             self.report()
             self.poll()
             if self.totals.waiting:
@@ -199,6 +212,8 @@ class Recorder:
             if not finished:
                 # At once: the last totals may wait behind a device that hangs.
                 self.link.repeat_report(failure=failure or _ending.failure_now() or {})
+            if self.trace:
+                self.trace.close()
             while self._pauses.current:
                 self.end_pause()
             self.report()
@@ -222,6 +237,8 @@ class Recorder:
     def abandon(self) -> None:
         """Stops for good, without a word to the daemon."""
         self.link.abandon()
+        if self.trace:
+            self.trace.abandon()
         _rank.recorders.pop(self, None)
         self.is_open = self.is_counting = False
         self._find_device = self._forward_began = None

@@ -49,6 +49,13 @@ _FOR_RECORDING = {
     "is_profiling": "torch._C._autograd:_profiler_enabled",
     "compiler_callbacks": "torch._dynamo.callback:callback_handler",
 }
+# Without one of these, `mfud profile` is refused.
+_FOR_TRACING = {
+    "is_profiling": _FOR_RECORDING["is_profiling"],
+    "prepare_profiler": "torch.autograd.profiler:profile._prepare_trace",
+    "set_operator_callbacks": "torch._C._autograd:_enable_record_function",
+    "is_compiling": "torch.compiler:is_compiling",
+}
 CALL_SLOT = "_compiled_call_impl"
 """The attribute through which `Module.compile` diverts a module's calls."""
 COMPILED_CHILD, FSDP_CHILD = "_orig_mod", "_fsdp_wrapped_module"
@@ -58,7 +65,7 @@ declared_arguments = operator.attrgetter("_schema.arguments")
 
 @functools.cache
 def get(name: str) -> Any:
-    return pkgutil.resolve_name({**_FOR_HOOKS, **_FOR_TOOLS, **_FOR_RECORDING}[name])
+    return pkgutil.resolve_name({**_FOR_HOOKS, **_FOR_TOOLS, **_FOR_RECORDING, **_FOR_TRACING}[name])
 
 
 @functools.cache
@@ -77,7 +84,21 @@ def can_be_hooked() -> bool:
 
 
 def missing_for_recording() -> str | None:
-    for name, path in _FOR_RECORDING.items():
+    return _first_missing(_FOR_RECORDING)
+
+
+def missing_for_tracing() -> str | None:
+    return _first_missing(_FOR_TRACING)
+
+
+def profiler_starts() -> list[tuple[type, str]]:
+    """The methods through which a script starts a profiler. `torch.profiler` goes through the first."""
+    own = sys.modules["torch"].autograd.profiler
+    return [(own.profile, "_prepare_trace"), (own.emit_nvtx, "__enter__"), (own.emit_itt, "__enter__")]
+
+
+def _first_missing(paths: dict[str, str]) -> str | None:
+    for name, path in paths.items():
         try:
             get(name)
         except (ImportError, AttributeError):

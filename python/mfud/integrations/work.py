@@ -129,7 +129,7 @@ class Work:
             why = observer.obstacle()
         if why:
             self._give_up(kind, why)
-        elif self._link.connection and not _cuda.capturing() and not self._has_failed_in_step:
+        elif self._link.connection and not (_cuda.capturing() or self._has_failed_in_step or self._recorder.trace):
             if not self._step_was_slowed:
                 self._recorder.report()  # so that the slow step is an interval of its own
             self._recordings, self._step_was_slowed = self._recordings + 1, True
