@@ -7,6 +7,8 @@ mod config;
 mod daemon;
 mod demo;
 mod export;
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
+mod finding;
 #[doc(hidden)]
 pub mod fuzzing;
 mod hardware;

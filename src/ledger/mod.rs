@@ -45,7 +45,7 @@ use node::Node;
 pub use node::Settings;
 use pricer::Pricer;
 pub use rank::RankState;
-pub use regression::{Cause, Regression};
+pub use regression::Regression;
 use run::{Events, Run};
 pub use stack::{Frame, Stack};
 pub use stall::Stall;

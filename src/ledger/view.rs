@@ -14,12 +14,13 @@ use super::hardware::{HardwareFigures, HardwareTally};
 use super::pricing::Caveats;
 use super::progress::Progress;
 use super::rank::{Link, Rank, RankState};
-use super::regression::{Cause, Regression};
+use super::regression::Regression;
 use super::run::Run;
 use super::stall::Stall;
 use super::tally::{Phases, Tally, ratio};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::Window;
+use crate::finding::Cause;
 use crate::model::{Mode, Recompute};
 use crate::protocol::{Measured, Parallel, TokenScope};
 

@@ -11,10 +11,38 @@ use strum::{EnumCount, EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 #[derive(Clone, Copy, Debug, PartialEq, EnumCount, EnumIter, EnumString, IntoStaticStr, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Measure {
-    /// Seconds that the host waited for batches.
+    /// Seconds of waiting for batches that queued work did not hide.
     DataWait,
-    /// Seconds in forward passes.
+    /// Seconds in calls of models, and in the loss.
     Forward,
+    /// Seconds in backward passes.
+    Backward,
+    /// Seconds in updates of the weights.
+    Optimizer,
+    /// Seconds of generation within training time.
+    Generation,
+    /// The seconds of a step that are in no other part. A rank that reports it reports all of its parts.
+    BetweenSteps,
+    /// Seconds of the host in Python's collector.
+    GarbageCollection,
+    /// Seconds in which the training thread was runnable and had no CPU.
+    CpuWait,
+    /// Seconds in which the rank's cgroup was throttled, summed over CPUs.
+    CpuThrottled,
+    /// Calls of `cudaMalloc` and `cudaFree` by PyTorch's caching allocator.
+    AllocatorCalls,
+    /// Allocations that succeeded or failed only after the cache was emptied.
+    AllocatorRetries,
+    /// Compilations by `torch.compile`.
+    Compilations,
+    /// The seconds that they took.
+    Compiling,
+    /// Steps in which activation checkpointing ran the forward pass again.
+    RecomputedSteps,
+    /// The sum over steps of the width of the main model's products, as seen from outside its call.
+    PrecisionBits,
+    /// Seconds that the client itself took.
+    Overhead,
     /// Rows of batches: sequences, images or clips.
     Samples,
     /// Steps during which operators were recorded, which slows them.

@@ -1,6 +1,7 @@
 //! A job's regressions. Synchronous nodes all see the same drop, but only one of them may know why.
 
-use crate::ledger::{Cause, Regression};
+use crate::finding::Cause;
+use crate::ledger::Regression;
 
 /// One drop, as each node saw it.
 struct Sightings(Vec<(usize, Regression)>);

@@ -4,15 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use strum::{EnumIter, IntoStaticStr};
-
 use super::Blame;
 use super::baseline::SMALLEST_DROP;
 use super::conditions::{Conditions, RankConditions};
 use super::gauge::Rate;
 use super::spans::Span;
 use super::usual::{Sampled, Usual};
+use crate::finding::Cause;
 use crate::ledger::statistics::median;
 use crate::ledger::tally::ratio;
 use crate::text::{grouped, percent};
@@ -24,43 +22,13 @@ const STRAGGLER_FACTOR: f64 = 1.05;
 /// What a lag in the forward pass may cost a step: itself, or up to three times that if the backward pass lags too.
 const STEP_PER_FORWARD: f64 = 1.5;
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumIter, IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Cause {
-    DataWait,
-    Straggler,
-    Throttling,
-    Padding,
-    WorkloadChange,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-impl Cause {
-    /// For people.
-    pub fn title(self) -> &'static str {
-        match self {
-            Cause::DataWait => "Data wait",
-            Cause::Straggler => "Straggler",
-            Cause::Throttling => "Throttling",
-            Cause::Padding => "Padding",
-            Cause::WorkloadChange => "Workload change",
-            Cause::Unknown => "Unknown cause",
-        }
-    }
-}
-
-pub struct Finding {
+pub struct Diagnosis {
     pub cause: Cause,
     pub rank: Option<u32>,
     pub evidence: String,
 }
 
-impl Finding {
+impl Diagnosis {
     pub fn blame(&self) -> Blame {
         (self.cause, self.rank)
     }
@@ -68,7 +36,7 @@ impl Finding {
 
 /// The first that finds something is named. More padding also shortens documents, and a throttled device also
 /// straggles, so the order matters.
-const CHECKS: &[fn(&Comparison) -> Option<Finding>] =
+const CHECKS: &[fn(&Comparison) -> Option<Diagnosis>] =
     &[|it| it.padding(), |it| it.throttling(), |it| it.data_wait(), |it| it.straggler(), |it| it.workload_change()];
 
 #[derive(Clone)]
@@ -103,8 +71,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub fn diagnose(&self) -> Finding {
-        self.findings().next().unwrap_or_else(|| Finding {
+    pub fn diagnose(&self) -> Diagnosis {
+        self.diagnoses().next().unwrap_or_else(|| Diagnosis {
             cause: Cause::Unknown,
             rank: None,
             evidence: "nothing measured on this node explains it".into(),
@@ -114,14 +82,14 @@ impl<'a> Comparison<'a> {
     /// Whether a cause that was named before still holds. That takes less than to be named, so that it does not flap.
     pub fn still_shows(&self, cause: Cause) -> bool {
         let lenient = Comparison { to_explain: self.to_explain / 2.0, fill_chance: 0.0, ..self.clone() };
-        cause == Cause::WorkloadChange || lenient.findings().any(|finding| finding.cause == cause)
+        cause == Cause::WorkloadChange || lenient.diagnoses().any(|diagnosis| diagnosis.cause == cause)
     }
 
     pub fn has_less_padding(&self) -> bool {
         self.fill_kept().is_some_and(|kept| kept.ln() > self.fill_chance.max(self.to_explain))
     }
 
-    fn findings(&self) -> impl Iterator<Item = Finding> {
+    fn diagnoses(&self) -> impl Iterator<Item = Diagnosis> {
         CHECKS.iter().filter_map(|check| check(self))
     }
 
@@ -133,16 +101,16 @@ impl<'a> Comparison<'a> {
         ratio(self.slow.fill?, self.usual.fill.unwrap_or(1.0))
     }
 
-    fn padding(&self) -> Option<Finding> {
+    fn padding(&self) -> Option<Diagnosis> {
         let (now, usual, kept) = (self.slow.fill?, self.usual.fill.unwrap_or(1.0), self.fill_kept()?);
-        (self.explains(1.0 - kept) && -kept.ln() > self.fill_chance).then(|| Finding {
+        (self.explains(1.0 - kept) && -kept.ln() > self.fill_chance).then(|| Diagnosis {
             cause: Cause::Padding,
             rank: None,
             evidence: format!("{} of the batch is padding, up from {}", percent(1.0 - now), percent(1.0 - usual)),
         })
     }
 
-    fn throttling(&self) -> Option<Finding> {
+    fn throttling(&self) -> Option<Diagnosis> {
         let slowed =
             |now: &RankConditions, usual: &RankConditions| now.slowdown.unwrap_or(0.0) - usual.slowdown.unwrap_or(0.0);
         let (number, rank) = self.worst_rank(|now, usual| now.clock_loss(usual).max(slowed(now, usual)))?;
@@ -154,10 +122,10 @@ impl<'a> Comparison<'a> {
             }
             _ => format!("{device} is slowed by heat or its power supply {} of the time", percent(now.slowdown?)),
         };
-        Some(Finding { cause: Cause::Throttling, rank, evidence })
+        Some(Diagnosis { cause: Cause::Throttling, rank, evidence })
     }
 
-    fn data_wait(&self) -> Option<Finding> {
+    fn data_wait(&self) -> Option<Diagnosis> {
         let share = |rank: &RankConditions| rank.data_wait_share.unwrap_or(0.0);
         let (number, rank) = self.worst_rank(|now, usual| 1.0 - (1.0 - share(now)) / (1.0 - share(usual)).max(1e-9))?;
         let (now, usual) = (percent(share(&self.slow.rank(number))), percent(share(&self.usual.rank(number))));
@@ -165,7 +133,7 @@ impl<'a> Comparison<'a> {
             Some(rank) => format!("rank {rank} waits for data {now} of the time, up from {usual}"),
             None => format!("most ranks wait for data, up to {now} of the time, up from {usual}"),
         };
-        Some(Finding { cause: Cause::DataWait, rank, evidence })
+        Some(Diagnosis { cause: Cause::DataWait, rank, evidence })
     }
 
     /// The rank that loses most, if that explains the drop; and the same rank again if it stands out from the others.
@@ -178,7 +146,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// Synchronous ranks share one step time, so a slow one shows only in its own forward passes.
-    fn straggler(&self) -> Option<Finding> {
+    fn straggler(&self) -> Option<Diagnosis> {
         let mut stages: BTreeMap<u32, Vec<(u32, f64)>> = BTreeMap::new();
         for (&number, rank) in &self.slow.ranks {
             stages
@@ -196,17 +164,17 @@ impl<'a> Comparison<'a> {
             (seconds > others * STRAGGLER_FACTOR).then_some((slowest, seconds - others - usual_lag, seconds / others))
         });
         let (rank, lag, factor) = candidates.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        self.explains(ratio(lag * STEP_PER_FORWARD, self.slow.step_seconds?)?).then(|| Finding {
+        self.explains(ratio(lag * STEP_PER_FORWARD, self.slow.step_seconds?)?).then(|| Diagnosis {
             cause: Cause::Straggler,
             rank: Some(rank),
             evidence: format!("the forward passes of rank {rank} take {factor:.2} times as long as those of its peers"),
         })
     }
 
-    fn workload_change(&self) -> Option<Finding> {
+    fn workload_change(&self) -> Option<Diagnosis> {
         self.slow.workload().into_iter().zip(self.workload).enumerate().find_map(|(index, ((what, _), usual))| {
             let (usual, now) = usual.change(self.spans.iter().map(|span| span.conditions.workload()[index].1))?;
-            Some(Finding {
+            Some(Diagnosis {
                 cause: Cause::WorkloadChange,
                 rank: None,
                 evidence: format!("{what} went from {} to {}", whole(usual), whole(now)),

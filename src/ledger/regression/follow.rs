@@ -61,8 +61,8 @@ impl Detector {
             gauge.sudden_drop(&points, self.level(rate)?.overall * (1.0 - episode.loss()))?;
             let floor = episode.floor(rate)?;
             let onset = gauge.sudden_drop(&points, floor)?;
-            let finding = self.compare(&latest[onset..], rate)?.diagnose();
-            let is_other = finding.cause != Cause::Unknown && finding.blame() != (current.cause, current.rank);
+            let diagnosis = self.compare(&latest[onset..], rate)?.diagnose();
+            let is_other = diagnosis.cause != Cause::Unknown && diagnosis.blame() != (current.cause, current.rank);
             let is_deep = overall(&points[onset..])? < floor * (1.0 - FURTHER_DROP);
             let is_known = episode.is_steady() || episode.spans >= SPANS_TO_KNOW;
             (is_other || (is_deep && is_known)).then_some((rate, start + onset))
@@ -83,20 +83,20 @@ impl Detector {
             self.recover();
             return None;
         }
-        let finding = comparison.diagnose();
-        let has_moved = is_steady && open.rank.zip(finding.rank).is_some_and(|(was, is)| was != is);
-        let is_other = if finding.cause == open.cause { has_moved } else { !comparison.still_shows(open.cause) };
+        let diagnosis = comparison.diagnose();
+        let has_moved = is_steady && open.rank.zip(diagnosis.rank).is_some_and(|(was, is)| was != is);
+        let is_other = if diagnosis.cause == open.cause { has_moved } else { !comparison.still_shows(open.cause) };
         // A workload that changes with no further drop is not why the run is slow.
-        if !is_other || finding.cause == Cause::WorkloadChange {
+        if !is_other || diagnosis.cause == Cause::WorkloadChange {
             return self.check_figure();
         }
-        match doubt.filter(|(blame, ..)| *blame == finding.blame()) {
+        match doubt.filter(|(blame, ..)| *blame == diagnosis.blame()) {
             Some((_, step, time)) => {
                 self.recent.drain(..start);
-                self.begin(rate, Some((finding, step, time)))
+                self.begin(rate, Some((diagnosis, step, time)))
             }
             None => {
-                self.episode.as_mut()?.doubt = spans.first().map(|first| (finding.blame(), first.step, first.time));
+                self.episode.as_mut()?.doubt = spans.first().map(|first| (diagnosis.blame(), first.step, first.time));
                 None
             }
         }
@@ -110,14 +110,14 @@ impl Detector {
         if !is_known || (mfu / open.mfu - 1.0).abs() < FURTHER_DROP || mfu >= open.baseline {
             return None;
         }
-        let finding = self.compare(&self.recent, episode.rate)?.diagnose();
-        (finding.blame() == (open.cause, open.rank)).then_some(())?;
+        let diagnosis = self.compare(&self.recent, episode.rate)?.diagnose();
+        (diagnosis.blame() == (open.cause, open.rank)).then_some(())?;
         self.record.restate(Regression::new(
             (open.step, open.time),
             open.baseline,
             self.expected.is_some(),
             mfu,
-            finding,
+            diagnosis,
         ));
         Some(())
     }

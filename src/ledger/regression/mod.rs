@@ -21,8 +21,7 @@ mod usual;
 use std::collections::BTreeMap;
 
 use baseline::{Baseline, Level, SPANS_KEPT};
-pub use cause::Cause;
-use cause::{Comparison, Finding};
+use cause::{Comparison, Diagnosis};
 use conditions::RankConditions;
 use episode::Episode;
 use gauge::{Gauge, Rate};
@@ -37,6 +36,7 @@ use usual::Usual;
 
 use super::rank::Rank;
 use super::window::RankWindow;
+use crate::finding::Cause;
 
 /// Spans that the quickest verdict rests on. All but one of them must be low, so that a few slow ones raise no alarm.
 const EVIDENCE: usize = 5;
@@ -88,7 +88,7 @@ impl Detector {
         self.record.regressions.iter()
     }
 
-    /// How many regressions have begun, with a zero for each cause that has had none.
+    /// How many regressions have begun, by their cause.
     pub fn totals(&self) -> BTreeMap<Cause, u64> {
         self.record.totals()
     }
@@ -219,12 +219,12 @@ impl Detector {
     }
 
     /// Makes the recent spans an episode, in the place of the one that is under way.
-    fn begin(&mut self, rate: Rate, known: Option<(Finding, u64, f64)>) -> Option<()> {
+    fn begin(&mut self, rate: Rate, known: Option<(Diagnosis, u64, f64)>) -> Option<()> {
         let first = self.recent.first()?;
-        let (finding, step, time) =
+        let (diagnosis, step, time) =
             known.or_else(|| Some((self.compare(&self.recent, rate)?.diagnose(), first.step, first.time)))?;
         let (level, mfu) = (self.level(Rate::Mfu)?.overall, overall(&points(&self.recent, Rate::Mfu))?);
-        let regression = Regression::new((step, time), level, self.expected.is_some(), mfu, finding);
+        let regression = Regression::new((step, time), level, self.expected.is_some(), mfu, diagnosis);
         let mut episode = Episode::begin(rate, &self.recent, self.level(rate)?.overall, &self.gauge(rate).baseline);
         let replaces = self.record.open().is_some();
         self.end(step, false);

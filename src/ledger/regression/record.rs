@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use strum::IntoEnumIterator;
 
-use super::cause::{Cause, Finding};
+use super::cause::Diagnosis;
+use crate::finding::Cause;
 use crate::text::{grouped, percent};
 
 const REGRESSIONS_KEPT: usize = 64;
+/// These have a count from the start. The many others get one with their first regression.
+const ALWAYS_COUNTED: [Cause; 6] =
+    [Cause::DataWait, Cause::Straggler, Cause::Throttling, Cause::Padding, Cause::WorkloadChange, Cause::Unknown];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,8 +33,8 @@ pub struct Regression {
 
 impl Regression {
     /// One that is open. Its `baseline` was either `expected` by the user, or learnt.
-    pub(super) fn new(onset: (u64, f64), baseline: f64, expected: bool, mfu: f64, finding: Finding) -> Regression {
-        let ((step, time), Finding { cause, rank, evidence }) = (onset, finding);
+    pub(super) fn new(onset: (u64, f64), baseline: f64, expected: bool, mfu: f64, diagnosis: Diagnosis) -> Regression {
+        let ((step, time), Diagnosis { cause, rank, evidence }) = (onset, diagnosis);
         let (from, to, at) = (percent(baseline), percent(mfu), grouped(step));
         let summary = if expected {
             format!("MFU is {to} since step {at}, under the expected {from}: {evidence}")
@@ -54,7 +57,7 @@ pub struct Record {
 
 impl Record {
     pub fn totals(&self) -> BTreeMap<Cause, u64> {
-        Cause::iter().map(|cause| (cause, self.totals.get(&cause).copied().unwrap_or(0))).collect()
+        ALWAYS_COUNTED.into_iter().map(|cause| (cause, 0)).chain(self.totals.clone()).collect()
     }
 
     pub fn open(&self) -> Option<&Regression> {

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::ledger::regression::{Cause, Regression};
+use crate::finding::Cause;
+use crate::ledger::regression::Regression;
 use crate::ledger::tests::{Bench, assert_near};
 use crate::ledger::{DeviceSample, Input, Settings};
 

@@ -4,7 +4,8 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::trainer::{HEALTHY, Trainer, slower, waits};
-use crate::ledger::regression::{Cause, Detector};
+use crate::finding::Cause;
+use crate::ledger::regression::Detector;
 use crate::ledger::tests::assert_near;
 
 fn healthy() -> Trainer {

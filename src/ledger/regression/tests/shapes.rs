@@ -6,7 +6,7 @@ use rand_distr::StandardNormal;
 
 use super::holds_for_seeds;
 use super::trainer::{HEALTHY, Step, Trainer, slower, waits};
-use crate::ledger::regression::Cause::{DataWait, Padding, Unknown};
+use crate::finding::Cause::{DataWait, Padding, Unknown};
 
 const OPEN: bool = true;
 const OVER: bool = false;

@@ -5,10 +5,11 @@ use rand::rngs::StdRng;
 use rand_distr::StandardNormal;
 use serde_json::json;
 
+use crate::finding::Cause;
 use crate::ledger::memory::Identity;
 use crate::ledger::node::Node;
 use crate::ledger::rank::Rank;
-use crate::ledger::regression::{Cause, Detector, Regression, Rules};
+use crate::ledger::regression::{Detector, Regression, Rules};
 use crate::protocol::{self, Measure, Message, Report};
 
 /// What a step does. At a `pace` of 1, without padding or waits, MFU is 40%.
