@@ -22,7 +22,7 @@ pub use throttle::Throttle;
 
 use crate::hardware;
 use crate::ledger::{ConnectionId, Event, Input, Ledger, RunView};
-use crate::protocol::{Fault, Message, Rejection, Request};
+use crate::protocol::{Fault, Message, Rejection};
 
 /// Sees what the ledger accepts and what follows from it.
 ///
@@ -144,20 +144,22 @@ impl Hub {
         inputs.iter().for_each(|input| _ = state.submit(now, input));
     }
 
-    /// Does what the user at the other end of `asker` requests, if that is the run's user, the daemon's or root.
-    pub fn grant(&self, asker: &Outbox, Request::Accept { run }: Request) -> Result<(), Rejection> {
-        let mut state = self.0.state.lock();
+    /// Refuses unless the user at the other end of `asker` is the run's, the daemon's or root.
+    pub fn permit(&self, asker: &Outbox, run: &str) -> Result<(), Rejection> {
+        let state = self.0.state.lock();
         let user_of = |connection| state.outboxes.get(&connection).and_then(|outbox| outbox.user);
-        let owners: Vec<_> = state.ledger.connections_of(&run).map(user_of).collect();
+        let owners: Vec<_> = state.ledger.connections_of(run).map(user_of).collect();
         let owns = |user| !owners.is_empty() && owners.iter().all(|owner| *owner == Some(user));
         if !asker.user.is_some_and(|user| user == 0 || user == nix::unistd::geteuid().as_raw() || owns(user)) {
             return Err(
                 Fault::Forbidden.because(format!("only the user of run `{run}`, the daemon's or root may ask that"))
             );
         }
-        state.submit(self.now(), &Input::Accept { run: run.into() })?;
-        asker.send_done();
         Ok(())
+    }
+
+    pub fn outbox(&self, connection: ConnectionId) -> Option<Outbox> {
+        self.0.state.lock().outboxes.get(&connection).cloned()
     }
 
     pub fn tick(&self) {

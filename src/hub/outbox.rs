@@ -19,6 +19,8 @@ enum Reply<'a> {
     Error(&'a Rejection),
     Counted(&'a Counted),
     Capabilities { accepts: &'a [&'a str] },
+    Trace { id: u32, force: bool },
+    Runs { runs: &'a [Arc<str>] },
     Done,
 }
 
@@ -27,7 +29,7 @@ pub struct Outbox {
     lines: mpsc::Sender<Line>,
     dismissed: Arc<Notify>,
     /// The id of the user at the other end, by the socket's peer credentials.
-    pub(super) user: Option<u32>,
+    pub user: Option<u32>,
 }
 
 impl Outbox {
@@ -47,7 +49,15 @@ impl Outbox {
         _ = self.lines.try_send(line(&Reply::Capabilities { accepts: ACCEPTED_TYPES }));
     }
 
-    pub(super) fn send_done(&self) {
+    pub fn send_trace_order(&self, id: u32, force: bool) {
+        _ = self.lines.try_send(line(&Reply::Trace { id, force }));
+    }
+
+    pub fn send_runs(&self, runs: &[Arc<str>]) {
+        _ = self.lines.try_send(line(&Reply::Runs { runs }));
+    }
+
+    pub fn send_done(&self) {
         _ = self.lines.try_send(line(&Reply::Done));
     }
 

@@ -62,6 +62,11 @@ pub enum Record {
         time: f64,
         run: String,
     },
+    Tracing {
+        time: f64,
+        run: String,
+        news: ledger::Tracing,
+    },
     Exit {
         time: f64,
         code: i32,

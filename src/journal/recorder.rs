@@ -105,6 +105,9 @@ impl Recorder {
                 self.append(&Record::Stack { time, connection, stack: stack.clone() })
             }
             Input::Accept { ref run } => self.append(&Record::Accept { time, run: run.to_string() }),
+            Input::Tracing { ref run, ref news } => {
+                self.append(&Record::Tracing { time, run: run.to_string(), news: news.clone() });
+            }
             Input::Exit { code } => self.append(&Record::Exit { time, code }),
             Input::Memory(ref memory) => {
                 self.append(&Record::Memory { time, memory: serde_json::to_value(memory).unwrap_or_default() });

@@ -150,6 +150,7 @@ impl<'a, A: ReplayObserver> Replay<'a, A> {
             Record::Devices { time, devices } => self.devices(time, devices),
             Record::Settings { time, settings } => self.settings(time, settings.into()),
             Record::Stack { time, connection, stack } => self.play(time, &Input::Stack { connection, stack }),
+            Record::Tracing { time, run, news } => self.play(time, &Input::Tracing { run: run.into(), news }),
             Record::Exit { time, code } => self.play(time, &Input::Exit { code }),
             // With other settings, or in a later release, there may be no regression to accept.
             Record::Accept { time, run } => self.play(time, &Input::Accept { run: run.into() }).or(Ok(())),

@@ -24,6 +24,8 @@ pub struct Interval {
     pub calls: BTreeMap<String, CallCounts>,
     pub flops: Option<f64>,
     pub measured: Measured,
+    /// A trace slowed it, so all its time is a pause.
+    pub is_traced: bool,
 }
 
 /// What one model was fed in an interval. `None` stands for a total that was not kept up, so that a default applies.
@@ -84,6 +86,7 @@ impl Interval {
             calls,
             flops: flops.filter(|&flops| flops > 0.0 || totals.has_flops()),
             measured,
+            is_traced: false,
         })
     }
 

@@ -27,6 +27,7 @@ mod statistics;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tracing;
 mod unavailable;
 mod view;
 mod waiting;
@@ -51,6 +52,7 @@ pub use stack::{Frame, Stack};
 pub use stall::Stall;
 pub use statistics::{mean, median};
 pub use tally::{Fraction, Phases, Tally, ratio};
+pub use tracing::{Candidate, Profiled, Tracing, is_slower};
 pub use unavailable::{Assumptions, NoGoodput, Reason, Unavailable};
 use view::Occupancy;
 pub use view::{RankView, RunInfo, RunView, effective_goodput};
@@ -85,6 +87,11 @@ pub enum Input {
     /// A run's open regression is to become its baseline.
     Accept {
         run: Arc<str>,
+    },
+    /// What `mfud profile` does to a run.
+    Tracing {
+        run: Arc<str>,
+        news: Tracing,
     },
     /// The command of `mfud run` has ended with this code, which is not 0.
     Exit {
@@ -190,6 +197,7 @@ impl Ledger {
                 }
             }
             Input::Accept { run } => self.accept(run)?,
+            Input::Tracing { run, news } => self.note_tracing(run, news),
             Input::Exit { code } => self.fail_last_run(now, *code),
             Input::Memory(memory) => self.restore((**memory).clone()),
             Input::Devices(samples) => {

@@ -40,6 +40,7 @@ pub struct Run {
     /// The one that is going on, and the latest of those that are over.
     pub stall: Option<Stall>,
     pub past_stalls: VecDeque<Stall>,
+    pub profiles: VecDeque<super::Profiled>,
     /// The ranks that an earlier daemon knew.
     pub remembered: Vec<Identity>,
     /// Where this daemon's figures begin, if the run was under way by then.

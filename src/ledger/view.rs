@@ -59,6 +59,8 @@ pub struct RunView {
     /// The latest ones, oldest first. The last may still be going on.
     pub regressions: Vec<Regression>,
     pub regressions_total: BTreeMap<Cause, u64>,
+    /// The latest ones, oldest first.
+    pub profiles: Vec<super::Profiled>,
     pub ranks: Vec<RankView>,
 }
 
@@ -217,6 +219,7 @@ impl RunView {
             },
             regressions: run.detector.regressions().cloned().collect(),
             regressions_total: run.detector.totals(),
+            profiles: run.profiles.iter().cloned().collect(),
             ranks,
         })
     }
@@ -280,7 +283,7 @@ impl RankView {
         RankView {
             rank: hello.rank,
             state,
-            pause: rank.attempt.pause.clone().filter(|_| rank.connection().is_some()),
+            pause: rank.pause().map(String::from).filter(|_| rank.connection().is_some()),
             step: rank.step(),
             stage: hello.parallel.stage,
             device: rank.placement.index,

@@ -44,7 +44,10 @@ fn sheet(view: &RunView, timelines: &Timelines) -> Sheet {
         simulated: view.info.simulated,
         setup: setup(&view.info, Detail::Full),
         verdict: verdict(view),
-        notices: view.stall.iter().flat_map(notices::stacks).chain(doubts(view)).collect(),
+        notices: (view.stall.iter().flat_map(notices::stacks))
+            .chain(doubts(view))
+            .chain(super::profiles::notices(&view.profiles))
+            .collect(),
         scopes: scopes(view, timelines),
         regressions: view.regressions.iter().map(|it| notices::incident(it, view.ended.is_none())).collect(),
         ranks: tables::ranks(view),

@@ -6,6 +6,7 @@ mod figures;
 mod live;
 mod notices;
 pub mod overview;
+mod profiles;
 mod recorded;
 mod tables;
 mod timeline;

@@ -42,6 +42,7 @@ fn sheet(run: &Run) -> Sheet {
             .chain(notices::rewound(run.figures.goodput, run.effective_goodput))
             .chain(notices::assumed(&run.assumptions))
             .chain(facts)
+            .chain(super::profiles::notices(&run.profiles))
             .collect(),
         scopes: vec![sums.scope("Whole run", timeline.whole())],
         regressions: run.regressions.iter().map(|regression| notices::incident(regression, false)).collect(),

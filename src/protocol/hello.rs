@@ -61,6 +61,9 @@ pub struct Hello {
     /// Asks which types of message the daemon accepts. It concerns one connection, so no journal keeps it.
     #[serde(default, skip_serializing)]
     pub capabilities: bool,
+    /// The client traces steps when it is asked to. Like `capabilities`, no journal keeps it.
+    #[serde(default, skip_serializing)]
+    pub traces: bool,
     /// The trainer's group in W&B.
     pub group: Option<String>,
     /// No real job stands behind these reports.

@@ -23,6 +23,12 @@ pub const RECORDINGS_OF_A_KIND: usize = 2;
 pub const RECORDED_CALLS: usize = 1024;
 pub const UNKNOWN_OPERATORS: usize = 2;
 pub const LABEL_BYTES: usize = 256;
+/// Of a request, and of each line that the daemon reads during a trace.
+pub const REQUEST_BYTES: usize = 16 << 10;
+pub const TRACED_STEPS: u64 = 20;
+pub const TRACED_RANKS: usize = 64;
+/// Of one rank, gzipped.
+pub const TRACE_BYTES: usize = 1 << 30;
 
 /// Steps are exported as floats, which hold whole numbers up to here.
 pub const STEP: u64 = 1 << 53;

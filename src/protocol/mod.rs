@@ -10,6 +10,7 @@ mod report;
 mod request;
 #[cfg(test)]
 mod tests;
+mod tracing;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +24,7 @@ pub use measured::{Measure, Measured};
 pub use rejection::{Fault, Rejection};
 pub use report::{Counts, HiddenPauses, Report};
 pub use request::Request;
+pub use tracing::{TraceOutcome, TracePlan, TraceProgress, TraceWish, Tracer, Verdict, VerdictFinding};
 
 use crate::json;
 

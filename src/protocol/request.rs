@@ -2,14 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Room for a run's name with every byte escaped.
-const REQUEST_BYTES: usize = 2048;
+use super::limits::REQUEST_BYTES;
+use super::{TraceWish, Tracer};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Request {
     /// Takes the level of a run's open regression as its baseline.
     Accept { run: String },
+    /// Lists the live runs, as the HTTP API does for anyone.
+    Runs,
+    /// From here on, the connection serves this trace alone.
+    Profile(TraceWish),
+    /// Likewise, for a rank that answers an order to trace.
+    Tracer(Tracer),
 }
 
 impl Request {

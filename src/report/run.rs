@@ -55,6 +55,7 @@ pub struct Run {
     /// The one that is going on where the input ends. It is also the last of `stalls`.
     pub stall: Option<Stall>,
     pub stalls: Vec<Stall>,
+    pub profiles: Vec<crate::ledger::Profiled>,
     pub notes: Vec<String>,
     pub ranks: Vec<Rank>,
     pub windows: Vec<WindowSums>,
@@ -164,6 +165,7 @@ impl Run {
             effective_goodput: effective_goodput(&tally, discarded),
             stall: stalls.last().filter(|_| current.iter().any(|rank| rank.state == RankState::Stalled)).cloned(),
             stalls,
+            profiles: parts.iter().flat_map(|part| &part.view.profiles).cloned().collect(),
             started: if dated { parts.first().map(|part| part.history.since) } else { None },
             ended: if dated { parts.iter().map(|part| part.until).reduce(f64::max) } else { None },
             nodes: job.nodes.len(),

@@ -24,6 +24,7 @@ pub fn describe(run: &Run) -> String {
         run.figures.breakdown.as_ref().map(breakdown).unwrap_or_default(),
         regressions(run),
         stalls(run),
+        super::profiles::section(&run.profiles),
         notes(run),
     ];
     let printed = sections.iter().map(|lines| {

@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -14,6 +15,7 @@ use super::descriptors;
 use super::lines::{Budget, Lines};
 use super::recordings::Recordings;
 use super::stacks::Stacks;
+use super::traces::Traces;
 use crate::hub::{Hub, Line, Outbox};
 use crate::ledger::{ConnectionId, Input};
 use crate::protocol::{self, Message, Rejection, Request};
@@ -31,21 +33,25 @@ pub async fn serve(
     budget: Budget,
     stacks: Stacks,
     recordings: Recordings,
+    traces: Traces,
     mut stop: watch::Receiver<bool>,
 ) {
     let (outbox, replies) = Outbox::new(stream.peer_cred().ok().map(|peer| peer.uid()));
-    let connection = Connection { id: hub.connect(Some(outbox.clone())), hub, outbox, stacks, recordings };
-    let descriptor = stream.as_raw_fd();
-    let (reader, writer) = stream.split();
-    let mut writing = pin!(write(writer, replies));
+    let id = hub.connect(Some(outbox.clone()));
+    let connection = Connection { id, hub: hub.clone(), outbox, stacks, recordings, handover: Mutex::default() };
+    let Some(request) = connection.converse(&mut stream, replies, budget, &mut stop).await else { return };
+    // Boxed, or every connection would hold room for it.
+    let tracing = Box::pin(async {
+        match request {
+            Request::Profile(wish) => traces.conduct(stream, &hub, wish).await,
+            Request::Tracer(tracer) => traces.relay(stream, tracer).await,
+            Request::Accept { .. } | Request::Runs => {}
+        }
+    });
     tokio::select! {
-        biased;
-        () = connection.outbox.dismissal() => {}
-        () = coop::unconstrained(connection.read(reader, Lines::new(budget), writing.as_mut())) => {}
-        () = cut_off(descriptor, &mut stop) => {}
+        () = tracing => {}
+        _ = stop.wait_for(|stopping| *stopping) => {}
     }
-    drop(connection);
-    _ = tokio::time::timeout(FLUSH_WITHIN, writing).await;
 }
 
 struct Connection {
@@ -54,9 +60,34 @@ struct Connection {
     outbox: Outbox,
     stacks: Stacks,
     recordings: Recordings,
+    /// A request that takes the connection over. Its sender says no more until it has an answer.
+    handover: Mutex<Option<Request>>,
 }
 
 impl Connection {
+    /// Takes lines to the end of the stream, or up to a request that takes the connection over.
+    async fn converse(
+        self,
+        stream: &mut UnixStream,
+        replies: mpsc::Receiver<Line>,
+        budget: Budget,
+        stop: &mut watch::Receiver<bool>,
+    ) -> Option<Request> {
+        let descriptor = stream.as_raw_fd();
+        let (reader, writer) = stream.split();
+        let mut writing = pin!(write(writer, replies));
+        tokio::select! {
+            biased;
+            () = self.outbox.dismissal() => {}
+            () = coop::unconstrained(self.read(reader, Lines::new(budget), writing.as_mut())) => {}
+            () = cut_off(descriptor, stop) => {}
+        }
+        let handover = self.handover.lock().take();
+        drop(self);
+        _ = tokio::time::timeout(FLUSH_WITHIN, writing).await;
+        handover
+    }
+
     /// Reads to the end of the stream, and drives `writing` meanwhile. It runs `unconstrained`, so the runtime does not
     /// interrupt it: other connections get a turn only when the socket is empty, or after [`BACKLOG_BYTES`].
     async fn read(&self, mut reader: ReadHalf<'_>, mut lines: Lines, mut writing: Pin<&mut impl Future<Output = ()>>) {
@@ -72,6 +103,9 @@ impl Connection {
             let mut input = &buffer[..count];
             while !input.is_empty() {
                 self.answer(lines.take(&mut input, |line| self.submit(line)));
+                if self.handover.lock().is_some() {
+                    return;
+                }
                 // A rank that reads its replies loses none to a burst of its own lines.
                 if self.outbox.is_half_full() {
                     write_what_fits(writing.as_mut()).await;
@@ -107,8 +141,26 @@ impl Connection {
                 Ok(())
             }
             Ok(message) => self.hub.submit(&Input::Message { connection: self.id, message }),
-            Err(rejection) => self.hub.grant(&self.outbox, Request::parse(line).ok_or(rejection)?),
+            Err(rejection) => self.grant(Request::parse(line).ok_or(rejection)?),
         }
+    }
+
+    fn grant(&self, request: Request) -> Result<(), Rejection> {
+        match &request {
+            Request::Accept { run } => {
+                self.hub.permit(&self.outbox, run)?;
+                self.hub.submit(&Input::Accept { run: run.as_str().into() })?;
+                self.outbox.send_done();
+            }
+            Request::Runs => self.outbox.send_runs(&self.hub.with_ledger(|ledger, _| ledger.live_runs())),
+            Request::Profile(wish) => {
+                self.hub.permit(&self.outbox, &wish.run)?;
+                wish.check()?;
+                *self.handover.lock() = Some(request);
+            }
+            Request::Tracer(_) => *self.handover.lock() = Some(request),
+        }
+        Ok(())
     }
 
     fn answer(&self, outcome: Result<(), Rejection>) {

@@ -6,6 +6,7 @@ mod file;
 mod lines;
 mod recordings;
 mod stacks;
+mod traces;
 
 use std::io::Write;
 use std::time::Duration;
@@ -43,6 +44,7 @@ impl Server {
             tasks: JoinSet::new(),
             budget: <_>::default(),
             recordings: <_>::default(),
+            traces: <_>::default(),
         };
         Server { stopping, task: tokio::spawn(connections.serve(socket)) }
     }
@@ -62,6 +64,7 @@ struct Connections {
     budget: lines::Budget,
     stacks: stacks::Stacks,
     recordings: recordings::Recordings,
+    traces: traces::Traces,
 }
 
 impl Connections {
@@ -92,6 +95,7 @@ impl Connections {
                 self.budget.clone(),
                 self.stacks.clone(),
                 self.recordings.clone(),
+                self.traces.clone(),
                 self.stop.clone(),
             ));
             return;

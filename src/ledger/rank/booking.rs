@@ -61,7 +61,9 @@ impl Rank {
         if let Some(carried) = self.attempt.carried.take() {
             interval.absorb(&carried);
         }
-        if interval.steps == 0 {
+        if interval.is_traced {
+            // Its work has no training time to go with.
+        } else if interval.steps == 0 {
             self.attempt.carried = (!warming_up).then_some(interval);
         } else if warming_up {
             self.price(&interval);

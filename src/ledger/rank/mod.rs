@@ -16,6 +16,7 @@ use super::regression::OpenSpan;
 use super::stack::Stack;
 use super::stall_timer::StallTimer;
 use super::tally::Tally;
+use super::tracing::{PROFILE, Slowed};
 use super::unavailable::{Assumptions, Unavailable};
 use super::waiting::{Queue, RECORDING, Waiting};
 use super::window::RankWindow;
@@ -81,6 +82,7 @@ pub struct Attempt {
     open_window: Tally,
     pub open_span: OpenSpan,
     pub pause: Option<String>,
+    pub slowed: Option<Slowed>,
     pub assumed: Assumptions,
     pub stall_timer: StallTimer,
     pub stall_was_announced: bool,
@@ -180,10 +182,11 @@ impl Rank {
     }
 
     pub fn state(&self, now: f64, stall_after: f64) -> RankState {
+        let is_training = self.is_training() && !self.awaits_trace();
         match self.link {
             Link::Gone(state) => state,
-            _ if self.attempt.stall_timer.is_overdue(now, stall_after, self.is_training()) => RankState::Stalled,
-            _ if self.attempt.pause.is_some() => RankState::Paused,
+            _ if self.attempt.stall_timer.is_overdue(now, stall_after, is_training) => RankState::Stalled,
+            _ if self.pause().is_some() => RankState::Paused,
             _ => RankState::Training,
         }
     }
@@ -218,6 +221,7 @@ impl Rank {
         self.check(report)?;
         let interval = self.attempt.totals.as_ref().map(|totals| Interval::between(totals, report)).transpose()?;
         let from = self.step().unwrap_or(report.step);
+        let interval = interval.map(|interval| self.excuse_tracing(from, interval));
         self.attempt.totals.get_or_insert_default().advance_to(report);
         for name in report.paused.keys().chain(&report.pause) {
             if !self.counters.tally.seconds.pauses.contains_key(name) {
@@ -289,7 +293,9 @@ impl Rank {
         let known = &self.counters.tally.seconds.pauses;
         let beginning = report.pause.iter().filter(|name| !report.paused.contains_key(*name));
         let new = report.paused.keys().chain(beginning).filter(|name| !known.contains_key(*name));
-        if known.keys().filter(|name| *name != RECORDING).count() + new.count() > limits::PAUSE_NAMES {
+        if known.keys().filter(|name| *name != RECORDING && *name != PROFILE).count() + new.count()
+            > limits::PAUSE_NAMES
+        {
             let message = format!("`paused` and `pause` may use at most {} pause names", limits::PAUSE_NAMES);
             return Err(Fault::Limit.because(message));
         }
