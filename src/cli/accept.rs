@@ -1,21 +1,14 @@
 //! `mfud accept`: a regression's level becomes the baseline.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::Value;
 
-use crate::config::Flags;
+use super::requests::{Conversation, usual_socket};
 use crate::protocol::Request;
-use crate::socket::default_socket_path;
 use crate::text::Printable;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-const REPLY_BYTES: u64 = 64 << 10;
 
 /// Close a run's regression, and take its present level as the baseline
 #[derive(clap::Args)]
@@ -29,19 +22,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let path = match args.socket {
-        Some(path) => path,
-        None => Flags::default().load()?.options.socket.unwrap_or_else(default_socket_path),
-    };
-    let ask = || -> anyhow::Result<Value> {
-        let mut stream = UnixStream::connect(&path)?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        writeln!(stream, "{}", serde_json::to_string(&Request::Accept { run: args.run.clone() })?)?;
-        let mut reply = String::new();
-        BufReader::new(stream.take(REPLY_BYTES)).read_line(&mut reply)?;
-        Ok(serde_json::from_str(&reply)?)
-    };
-    let reply = ask().with_context(|| format!("no daemon answers at {}; give its --socket", path.display()))?;
+    let path = args.socket.map_or_else(usual_socket, Ok)?;
+    let request = Request::Accept { run: args.run.clone() };
+    let reply = Conversation::open(&path, &request).and_then(|mut daemon| daemon.hear::<Value>());
+    let reply = reply.with_context(|| format!("no daemon answers at {}; give its --socket", path.display()))?;
     if reply["reason"] == "malformed" {
         bail!("this daemon does not know the request: upgrade it, or check the run's name");
     } else if reply["type"] != "done" {

@@ -10,6 +10,7 @@ mod flops;
 mod install_client;
 mod query;
 mod report;
+mod requests;
 mod run;
 mod serve;
 mod status;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use std::{env, panic, process};
 use anyhow::{Context, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, setsid};
+use nix::unistd::{ForkResult, Pid, fork, geteuid, setsid};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
@@ -41,6 +42,8 @@ const MAX_TEMPORARY_BYTES: usize = 80;
 /// As many as the ledger remembers.
 const MAX_SUMMARIES: usize = 256;
 
+const FOLDER_PREFIX: &str = "mfud-run-";
+const SOCKET_NAME: &str = "mfud.sock";
 const LAUNCHES: &str = ".mfud";
 
 const NOTHING_SEEN: &str = "no training was seen. mfud finds Hugging Face Trainer, Lightning and PyTorch optimizers in \
@@ -63,7 +66,7 @@ impl DaemonProcess {
         let mut config = flags.load()?;
         let folder = private_folder().context("cannot make a temporary folder; set TMPDIR")?;
         client::install(&client_folder(&folder))?;
-        let socket = chosen_socket(&config).map_or_else(|| Ok(folder.path().join("mfud.sock")), std::path::absolute)?;
+        let socket = chosen_socket(&config).map_or_else(|| Ok(folder.path().join(SOCKET_NAME)), std::path::absolute)?;
         config.options.socket = Some(socket.clone());
         let journal = &mut config.options.journal;
         if journal.journal.is_none() {
@@ -190,15 +193,18 @@ fn chosen_socket(config: &Config) -> Option<&Path> {
 fn private_folder() -> io::Result<TempDir> {
     let make = |parent: &Path| {
         let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        tempfile::Builder::new().prefix("mfud-run-").permissions(owner_only).tempdir_in(parent)
+        tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(owner_only).tempdir_in(parent)
     };
-    let preferred = std::path::absolute(env::temp_dir()).ok().filter(|path| {
+    let made = preferred_parent().and_then(|parent| make(&parent).ok());
+    made.map_or_else(|| make(Path::new("/tmp")).or_else(|_| make(Path::new("/dev/shm"))), Ok)
+}
+
+fn preferred_parent() -> Option<PathBuf> {
+    std::path::absolute(env::temp_dir()).ok().filter(|path| {
         // PYTHONPATH cannot quote a colon.
         let bytes = path.as_os_str().as_encoded_bytes();
         bytes.len() <= MAX_TEMPORARY_BYTES && !bytes.contains(&b':')
-    });
-    let made = preferred.and_then(|parent| make(&parent).ok());
-    made.map_or_else(|| make(Path::new("/tmp")).or_else(|_| make(Path::new("/dev/shm"))), Ok)
+    })
 }
 
 fn client_folder(folder: &TempDir) -> PathBuf {
@@ -209,6 +215,17 @@ fn client_folder(folder: &TempDir) -> PathBuf {
 fn journal_folder() -> PathBuf {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
     Path::new(LAUNCHES).join(format!("{time}-{}-{}", host_name().replace('/', "_"), process::id()))
+}
+
+/// The sockets of the `mfud run`s that have this process's temporary folder, and that this user can reach.
+pub fn private_sockets() -> Vec<PathBuf> {
+    let parent = preferred_parent().unwrap_or_else(|| "/tmp".into());
+    let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
+    let is_own = |folder: std::fs::Metadata| geteuid().is_root() || folder.uid() == geteuid().as_raw();
+    let folders = entries.filter(|entry| {
+        entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()) && entry.metadata().is_ok_and(is_own)
+    });
+    folders.map(|entry| entry.path().join(SOCKET_NAME)).collect()
 }
 
 /// The runs that were seen, including those that no longer linger at the end, and those whose name a later one took.

@@ -13,7 +13,9 @@ pub fn notices(profiles: &[Profiled]) -> Vec<Notice> {
     let subject = capitalised(&subject(*first_step, *steps, ranks));
     let text = format!("{subject}, kept in `{}`. {}", verdict.folder, verdict.summary);
     let findings = verdict.findings.iter();
-    let findings = findings.map(|it| Notice::new(Tone::Note, "In the trace", format!("{} {}", it.summary, it.advice)));
+    let findings = findings.map(|it| {
+        Notice::new(Tone::Note, format!("{}, in the trace", it.kind.title()), format!("{} {}", it.summary, it.advice))
+    });
     let slowdown = slowdown(*step_seconds, *step_seconds_after);
     let slowdown = slowdown.map(|text| Notice::new(Tone::Warning, "Slower after the trace", text));
     [Notice::new(Tone::Plain, "Profile", text)].into_iter().chain(findings).chain(slowdown).collect()

@@ -24,7 +24,7 @@ pub use measured::{Measure, Measured};
 pub use rejection::{Fault, Rejection};
 pub use report::{Counts, HiddenPauses, Report};
 pub use request::Request;
-pub use tracing::{TraceOutcome, TracePlan, TraceProgress, TraceWish, Tracer, Verdict, VerdictFinding};
+pub use tracing::{TraceOutcome, TracePlan, TraceProgress, TraceWish, Tracer, Verdict};
 
 use crate::json;
 

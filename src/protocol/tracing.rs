@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::{self, check_range};
 use super::{Fault, Rejection};
+use crate::finding::Finding;
 
 /// What `mfud profile` asks for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,17 +103,9 @@ pub enum TraceProgress {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub summary: String,
-    pub findings: Vec<VerdictFinding>,
+    pub findings: Vec<Finding>,
     /// Where the command has kept the traces. It is only ever shown.
     pub folder: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct VerdictFinding {
-    pub kind: String,
-    pub share: Option<f64>,
-    pub summary: String,
-    pub advice: String,
 }
 
 impl Verdict {
