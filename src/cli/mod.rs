@@ -8,6 +8,7 @@ mod devices;
 mod doctor;
 mod flops;
 mod install_client;
+mod profile;
 mod query;
 mod report;
 mod requests;
@@ -40,6 +41,7 @@ enum Command {
     Comm(comm::Args),
     Report(report::Args),
     Compare(compare::Args),
+    Profile(profile::Args),
     InstallClient(install_client::Args),
     /// Print a script that completes mfud's commands and flags in a shell
     Completions {
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Comm(args) => comm::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::InstallClient(args) => install_client::run(args),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "mfud", &mut std::io::stdout());

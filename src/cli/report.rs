@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 
 use crate::page;
-use crate::report::{Reader, Run, text};
+use crate::report::{Reader, text};
 
 /// Summarise journals or training logs: MFU, where the rest of the peak went, and regressions
 #[derive(clap::Args)]
@@ -36,7 +36,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.html
         && !html_is_printed
     {
-        write_page(path, &report.runs).with_context(|| format!("--html: cannot write {}", path.display()))?;
+        write_page(path, &page::document(&report.runs))
+            .with_context(|| format!("--html: cannot write {}", path.display()))?;
     }
     let mut out = BufWriter::new(std::io::stdout().lock());
     if html_is_printed {
@@ -54,9 +55,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// `mfud report --html *.log` names a log as the page, which must not cost the user that log.
-fn write_page(path: &Path, runs: &[Run]) -> anyhow::Result<()> {
+pub fn write_page(path: &Path, page: &str) -> anyhow::Result<()> {
     let is_page = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
     let holds_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     ensure!(is_page || !holds_data, "it exists, and only a file whose name ends in .html is replaced");
-    Ok(std::fs::write(path, page::document(runs))?)
+    Ok(std::fs::write(path, page)?)
 }

@@ -6,6 +6,7 @@ mod figures;
 mod live;
 mod notices;
 pub mod overview;
+pub mod profile;
 mod profiles;
 mod recorded;
 mod tables;

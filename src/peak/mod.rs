@@ -170,6 +170,11 @@ impl PeakTable {
         self.devices.iter().find(|device| device.is_called(name))
     }
 
+    /// The FLOP/s of a device in a precision, both by name.
+    pub fn flops(&self, device: &str, precision: &str) -> Option<f64> {
+        self.find(device)?.flops(precision.parse().ok()?)
+    }
+
     /// As [`Self::find`], for a name that a user typed: the error says what they may have meant.
     pub fn require(&self, name: &str) -> Result<&Device, UnknownDevice> {
         self.find(name).ok_or_else(|| UnknownDevice { name: text::shortened(name, 256), similar: self.similar(name) })

@@ -8,6 +8,7 @@ mod endings;
 mod estimate;
 mod job;
 mod part;
+pub mod profile;
 pub mod profiles;
 mod regressions;
 mod run;

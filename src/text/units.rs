@@ -14,6 +14,16 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// A time that may be far below a second: `7.5 µs`, `42.1 ms`, `1.5 s`.
+pub fn brief(seconds: f64) -> String {
+    match seconds {
+        ..1e-9 => "0 ms".into(),
+        ..0.000_999_5 => format!("{} µs", significant(seconds * 1e6)),
+        ..0.999_5 => format!("{} ms", significant(seconds * 1e3)),
+        _ => duration(seconds),
+    }
+}
+
 /// Three significant digits, or all that stand before the point: `0.0125`, `1.5`, `8,192`.
 pub fn significant(number: f64) -> String {
     with_digits(number, 3, 9)

@@ -28,6 +28,10 @@ fn sizes(list: &Value) -> Option<Vec<u64>> {
 }
 
 impl Arguments {
+    pub fn new(values: Vec<Value>, shapes: Vec<Value>, types: Vec<String>) -> Arguments {
+        Arguments { values, shapes, types, strides: Vec::new() }
+    }
+
     pub fn value(&self, index: usize) -> &Value {
         self.values.get(index).unwrap_or(&Value::Null)
     }

@@ -1,11 +1,13 @@
 //! Counts the FLOPs in a recording of PyTorch's `ExecutionTraceObserver`.
 //!
 //! `recording` reads the nodes and `formulas` prices each operator. `tree` finds what ran inside what, and `terms` gives
-//! each piece of work to its call. `weights` notices work that the recording cannot show.
+//! each piece of work to its call. `weights` notices work that the recording cannot show. `kernels` reads the
+//! profiler's traces, and shares the formulas.
 
 mod arguments;
 mod attention;
 mod formulas;
+pub mod kernels;
 mod recomputation;
 mod recording;
 mod terms;
