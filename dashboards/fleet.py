@@ -9,7 +9,9 @@ from dashboards.panels import (
     Panels,
     alarm,
     bars,
+    by_name,
     cost,
+    counts,
     figure,
     graph,
     listing,
@@ -24,8 +26,8 @@ FLEET = 'namespace=~"$namespace"'
 HERE = f"{{{FLEET}}}"
 DEVICES = f"run:mfud_devices:sum{HERE}"
 STATE = f"run:mfud_state:code{HERE}"
-RUN_NAME = "{{namespace}} {{run}}"
-RUN_LABELS = {"namespace": "Namespace", "run": "Run"}
+RUN_NAME = "{{run}} {{namespace}}"
+RUN_LABELS = {"run": "Run", "namespace": "Namespace"}
 TO_RUN = {"run": row_link("run", "namespace", "run")}
 
 
@@ -47,7 +49,12 @@ def headline() -> Panels:
     return [
         alarm("Stalled or lost", "Runs that hang, or lost ranks in the last hour.", count(f"{STATE} >= 4"), "red"),
         alarm("Slow", "Runs whose MFU is under their baseline now.", count(f"{STATE} == 3"), "orange"),
-        figure("Runs", "Runs with a connected rank.", "none", count(f"run:mfud_connected_ranks:count{HERE}")),
+        alarm(
+            "Faulty devices",
+            "Those that are lost or throttled, or had an Xid or an uncorrected ECC error in the last 15 minutes.",
+            count(f"group without (fault) (run_device:mfud_fault:info{HERE})"),
+            "dark-orange",
+        ),
         figure(
             "Idle GPUs",
             "In all namespaces: a daemon sees them, with no rank and no work.",
@@ -68,20 +75,20 @@ def headline() -> Panels:
 
 def runs() -> Panels:
     by = "namespace, run"
-    trouble = f"max by ({by}) ({STATE} >= 3)"
-    explained = trouble
+    calm = f"group by ({by}) (last_over_time({STATE}[$__range]))"
+    explained = meanings.state(FLEET)
     for label, words in [("cause", meanings.cause(FLEET)), ("culprit", meanings.culprit(FLEET))]:
-        named = f'label_replace({words}, "{label}", "$1", "text", "(.*)")'
-        explained = f"({explained} * on ({by}) group_left ({label}) {named} or on ({by}) {explained})"
+        named = f'label_replace({words} or on ({by}) {calm}, "{label}", "$1", "text", "(.*)")'
+        explained += f" * on ({by}) group_left ({label}) {named}"
     baseline = f"{DEVICES} * clamp_min(run:mfud_mfu_baseline:avg - run:mfud_wall_clock_mfu:ratio_rate5m, 0)"
     lost = hours(by, meanings.LOST)
     columns = [
-        Column("State", "none", f"{explained} or on ({by}) {meanings.state(FLEET)}", meanings.STATES),
+        Column("State", "none", explained, meanings.STATES),
         Column("Device-hours", "short", hours(by)),
         Column("Lost", "short", lost),
         Column("Under baseline", "short", f"max by ({by}) (sum_over_time(({baseline})[$__range:1m]) / 60)"),
         Column("Overall MFU", RATIO, f"{hours(by, 'model')} / ({hours(by, meanings.PRICED)} > 0)"),
-        Column("MFU now", RATIO, f"max by ({by}) (run:mfud_mfu:ratio_rate5m{HERE} and {STATE} > 0 < 4)"),
+        Column("MFU now", RATIO, f"max by ({by}) (run:mfud_mfu:ratio_rate5m{HERE} and {meanings.training(FLEET)})"),
     ]
     description = (
         "Every run of the chosen time. Lost device-hours did not turn into model FLOPs. Under baseline is roughly the "
@@ -99,25 +106,37 @@ def accounts() -> Panels:
         bars("By namespace", "Device-hours in the chosen time.", "namespace", by_namespace),
         bars("By team", "Device-hours in the chosen time, by the target label `team`.", "team", by_team),
         stack(
-            "Devices' worth of peak lost",
-            "The ten runs that lose the most at each moment.",
+            "Devices by use",
+            f"Means over 5 minutes. {meanings.SHARES_EXPLAINED}",
             "short",
-            {RUN_NAME: f"topk(10, run:mfud_lost_devices:rate5m{HERE})"},
-            width=8,
+            {
+                "model": f"{meanings.recent(FLEET, 'model')} / 300",
+                "{{share}}": f"{meanings.recent(FLEET, meanings.LOST + '|unpriced', 'share')} / 300 > 0",
+            },
         ),
-        graph(
-            "MFU",
-            "The ten largest runs, over 5 minutes of training time.",
-            RATIO,
-            {RUN_NAME: f"run:mfud_mfu:ratio_rate5m{HERE} and topk(10, {DEVICES})"},
-            width=8,
+        counts(
+            stack(
+                "GPUs without a rank",
+                "In all namespaces. Untracked ones are busy with something that does not report.",
+                "none",
+                {"Idle": without_rank("idle"), "Untracked": without_rank("untracked")},
+            )
         ),
-        stack(
-            "GPUs without a rank",
-            "In all namespaces. Untracked ones are busy with something that does not report.",
-            "none",
-            {"Idle": without_rank("idle"), "Untracked": without_rank("untracked")},
-            width=8,
+        by_name(
+            graph(
+                "MFU by run",
+                "The ten largest runs, over 5 minutes of training time.",
+                RATIO,
+                {RUN_NAME: f"run:mfud_mfu:ratio_rate5m{HERE} and {meanings.training(FLEET)} and topk(10, {DEVICES})"},
+            )
+        ),
+        by_name(
+            stack(
+                "Devices' worth of peak lost",
+                "The ten runs that lose the most at each moment, from a run's fifth minute on.",
+                "short",
+                {RUN_NAME: f"topk(10, run:mfud_lost_devices:rate5m{HERE})"},
+            )
         ),
     ]
 

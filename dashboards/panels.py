@@ -12,20 +12,23 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from dashboards.meanings import COLORS
+from dashboards.meanings import CAUSES, COLORS
 
 RATIO = "percentunit"
 _SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
 Panels = list[Union[stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel, bargauge.Panel]]
 _Panel = TypeVar("_Panel", stat.Panel, table.Panel, timeseries.Panel, heatmap.Panel, bargauge.Panel)
-_DECIMALS = {RATIO: 1, "short": 1, "none": 0, "locale": 0}
+Words = Mapping[float, tuple[str, str]]  # the word and the colour that stand for each value
+_DECIMALS = {RATIO: 1, "short": 2, "hertz": 2}
+# In pixels, by title. Other columns share the rest, which Grafana's least width of 150 would push out of sight.
+_WIDTHS = {"State": 110, "Health": 100, "Cause": 190, "Culprit": 220, "Model": 210, "Device": 75, "Rank": 65}
 
 
 class Column(NamedTuple):
     title: str
     unit: str
     query: str
-    words: Mapping[int, tuple[str, str]] = {}  # the word and the colour that stand for each value
+    words: Words | None = None
 
 
 def page(name: str, description: str, since: str, panels: Panels, **folded: Panels) -> dashboard.Dashboard:
@@ -85,9 +88,11 @@ def figure(title: str, description: str, unit: str, query: str, width: int = 3) 
         _titled(stat.Panel(), title, description, unit)
         .span(width)
         .height(3)
-        .decimals(_DECIMALS[unit])
+        .decimals(_DECIMALS.get(unit, 0))
         .with_target(_query(0, query).legend_format("{{text}}").instant())
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        .text(common.VizTextDisplayOptions().value_size(30))
+        .justify_mode(kinds.BigValueJustifyMode.CENTER)
         .graph_mode(kinds.BigValueGraphMode.NONE)
         .color_mode(kinds.BigValueColorMode.NONE)
         .no_value("-")
@@ -96,7 +101,7 @@ def figure(title: str, description: str, unit: str, query: str, width: int = 3) 
 
 def cost(device_hours: str) -> stat.Panel:
     description = "Those device-hours at the price that is set at the top."
-    return figure("Cost", description, "locale", f"{device_hours} * ($price + 0) > 0").no_value("No price")
+    return figure("Cost", description, "short", f"{device_hours} * ($price + 0) > 0").no_value("No price")
 
 
 def alarm(title: str, description: str, query: str, color: str) -> stat.Panel:
@@ -107,15 +112,20 @@ def alarm(title: str, description: str, query: str, color: str) -> stat.Panel:
     return panel.thresholds(thresholds)
 
 
-def verdict(title: str, description: str, query: str, words: Mapping[int, tuple[str, str]]) -> stat.Panel:
+def verdict(title: str, description: str, query: str, words: Words) -> stat.Panel:
     """The word for a value, on its colour."""
     panel = figure(title, description, "none", query, width=6).mappings([_mapping(words)])
     return panel.color_mode(kinds.BigValueColorMode.BACKGROUND_SOLID).color_scheme(_fixed("transparent"))
 
 
 def phrase(title: str, description: str, query: str) -> stat.Panel:
-    """The label `text` of the query's result."""
-    return figure(title, description, "none", query, width=9).text_mode(kinds.BigValueTextMode.NAME)
+    """The label `text` of the query's result, in words if it is a kind of cause."""
+    return (
+        figure(title, description, "none", query, width=9)
+        .targets([_query(0, query).instant().format(PromQueryFormat.TABLE)])
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]).fields("/^text$/"))
+        .mappings([_cause_mapping()])
+    )
 
 
 def bars(title: str, description: str, name: str, query: str, width: int = 8) -> bargauge.Panel:
@@ -132,9 +142,14 @@ def bars(title: str, description: str, name: str, query: str, width: int = 8) ->
         .display_mode(kinds.BarGaugeDisplayMode.BASIC)
         .name_placement(kinds.BarGaugeNamePlacement.LEFT)
         .value_mode(kinds.BarGaugeValueMode.TEXT)
+        .text(common.VizTextDisplayOptions().title_size(11).value_size(16))
+        .sizing(kinds.BarGaugeSizing.MANUAL)
+        .min_viz_height(16)
+        .max_viz_height(28)
         .color_scheme(_fixed("blue"))
     )
-    return _colored(panel, COLORS[name]) if name in COLORS else panel
+    # Grafana leaves out the name of a lone bar, unless it is set here.
+    return _colored(panel.display_name(f"${{__field.labels.{name}}}"), COLORS.get(name, {}))
 
 
 def graph(title: str, description: str, unit: str, queries: Mapping[str, str], width: int = 12) -> timeseries.Panel:
@@ -149,15 +164,28 @@ def graph(title: str, description: str, unit: str, queries: Mapping[str, str], w
         .legend(legend.placement(kinds.LegendPlacement.BOTTOM))
         .tooltip(tooltip)
         .show_points(kinds.VisibilityMode.NEVER)
+        .line_width(2)
         .axis_soft_min(0)
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
     )
     for name in queries:
+        _colored(panel, COLORS.get(name.strip("{}"), {}))
         if name in COLORS["line"]:
             _colored(panel, {name: COLORS["line"][name]})
-        else:
-            _colored(panel, COLORS.get(name.strip("{}"), {}))
+        if name in ("Baseline", "Cap"):
+            dashes = kinds.LineStyle(fill="dash", dash=[6, 6])
+            panel.override_by_name(name, [model.DynamicConfigValue("custom.lineStyle", dashes)])
     return panel
+
+
+def counts(panel: timeseries.Panel) -> timeseries.Panel:
+    """For whole numbers that are mostly zero."""
+    return panel.line_interpolation(kinds.LineInterpolation.STEP_AFTER).decimals(0).axis_soft_max(1)
+
+
+def by_name(panel: timeseries.Panel) -> timeseries.Panel:
+    """Each series keeps its colour, whichever others come and go."""
+    return panel.color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
 
 
 def stack(title: str, description: str, unit: str, queries: Mapping[str, str], width: int = 12) -> timeseries.Panel:
@@ -170,8 +198,8 @@ def rank_map(title: str, description: str, query: str, colors: str, most: float)
     scale = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme(colors).steps(64)
     return (
         _titled(heatmap.Panel(), title, description, RATIO)
-        .span(12)
-        .height(10)
+        .span(8)
+        .height(8)
         .max_data_points(120)
         .with_target(_query(0, query).legend_format("{{rank}}").range())
         .calculate(False)
@@ -189,11 +217,13 @@ def listing(
 ) -> table.Panel:
     """A row for each set of `labels`, given with their titles, ranked by the first column.
 
-    `links` leads from a label to a dashboard's address.
+    A first column of words stands before the labels. `links` leads from a label to a dashboard's address.
     """
     names = {f"Value #{_letter(i)}": column.title for i, column in enumerate(columns)}
     names["Value"] = columns[0].title  # what Grafana calls it when only one query has data
-    order = {name: position for position, name in enumerate([*labels, "Value", *list(names)[:-1]])}
+    first, others = ["Value", "Value #A"], list(names)[1:-1]
+    fields = [*first, *labels, *others] if columns[0].words else [*labels, *first, *others]
+    order = {name: position for position, name in enumerate(fields)}
     organize = {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": {**labels, **names}}
     panel = (
         _titled(table.Panel(), title, description, "none")
@@ -203,7 +233,13 @@ def listing(
         .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
         .with_transformation(model.DataTransformerConfig(id_val="organize", options=organize))
         .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
+        .min_width(80)
     )
+    for name in [*labels.values(), *(column.title for column in columns)]:
+        if name in _WIDTHS:
+            panel.override_by_name(name, [model.DynamicConfigValue("custom.width", _WIDTHS[name])])
+    if "cause" in labels:
+        panel.override_by_name(labels["cause"], [model.DynamicConfigValue("mappings", [_cause_mapping()])])
     for column in columns:
         settings: dict[str, object] = {"unit": column.unit, "decimals": _DECIMALS.get(column.unit, 0)}
         if column.words:
@@ -235,8 +271,12 @@ def _colored(panel: _Panel, colors: Mapping[str, str]) -> _Panel:
     return panel
 
 
-def _mapping(words: Mapping[int, tuple[str, str]]) -> model.ValueMap:
+def _mapping(words: Words) -> model.ValueMap:
     return model.ValueMap({str(value): model.ValueMappingResult(*word) for value, word in words.items()})
+
+
+def _cause_mapping() -> model.ValueMap:
+    return model.ValueMap({kind: model.ValueMappingResult(words) for kind, (words, _) in CAUSES.items()})
 
 
 def _titled(panel: _Panel, title: str, description: str, unit: str) -> _Panel:

@@ -211,7 +211,7 @@ groups:
       - record: run:mfud_wall_clock_ranks:avg5m
         expr: |
           avg_over_time(run:mfud_world_size:max[5m])
-          and run:mfud_world_size:max offset 5m
+          and (run:mfud_world_size:max offset 5m or run:mfud_lost_ranks:count offset 5m)
           and run:mfud_world_size:max
           and on (namespace, run) run:mfud_ranks:count{state!="finished"}
           unless (run:mfud_coverage:ratio < 1 and on (namespace, run) run:mfud_ranks:count{state="training"})
@@ -319,6 +319,7 @@ groups:
           or on (namespace, run) mfud_regression{cause="throttling"}
           or on (namespace, run) mfud_regression{cause="data_wait"}
           or on (namespace, run) mfud_regression{cause="straggler"}
+          or on (namespace, run) mfud_regression{cause!~"unknown|forward|backward|optimizer|generation|between_steps"}
           or on (namespace, run) mfud_regression{cause!="unknown"}
           or on (namespace, run) (
             run:mfud_regression:explained{cause!="restart"} and on (namespace, run) mfud_regression
@@ -368,6 +369,14 @@ groups:
             unless instance_device:mfud_fault:seen{node!="", uuid!=""}
             unless on (uuid, fault) run_device:mfud_fault:owned{uuid!=""}
           )
+
+      # Faults that came with a crash. MfudRankLost names them, so they stay here until they are too old to page.
+      - record: run_device:mfud_fault:fatal
+        expr: |
+          run_device:mfud_fault:info{fault!="throttled"}
+          and on (namespace, run) ALERTS{alertname="MfudRankLost", alertstate="pending"}
+          or run_device:mfud_fault:fatal
+          and on (namespace, run) last_over_time(ALERTS{alertname="MfudRankLost", alertstate="firing"}[15m])
 
       # GPUs that no rank is on. A busy one is `untracked`: something runs there that does not report.
       - record: device:mfud_without_rank:info

@@ -249,7 +249,9 @@ def test_a_job_that_resumes_elsewhere_is_judged_by_its_old_baseline(history, job
     for node in history.job(prefix="spare"):
         change([node], mfu=mfu)
         node.set_for_run("mfud_mfu_baseline_ratio", mfu)
-    history.wait(8)
+    history.wait(4)
+    history.expect("count by (run) (run:mfud_wall_clock_mfu:ratio_rate5m)", (RUN, 1))
+    history.wait(4)
     if mfu == 0.28:
         summary = "MFU of run llama has fallen from 40% to 28%. Cause: restart."
         history.expect_alert("MfudRegression", "warning", summary, **RUN)
@@ -380,6 +382,29 @@ def test_an_xid_is_named_by_its_own_code_after_the_sidecar_has_gone(history, job
     history.check(tmp_path)
 
 
+@pytest.mark.parametrize("minutes_away", [1, 4])
+def test_a_crash_with_an_xid_is_one_alert_however_soon_the_job_is_back(history, job, tmp_path, minutes_away):
+    job[1].set("mfud_device_xid_events_total", 0, device=1)
+    history.wait(1)
+    job[1].set("mfud_device_xid_events_total", 1, device=1)
+    job[1].set("mfud_device_xid_errors_total", 1, device=1, xid=79)
+    fail(job[1], 3, 400)
+    history.wait(minutes_away)
+    if minutes_away == 4:
+        summary = (
+            "Run llama has lost ranks that did not finish: 2. The first was rank 3 on node-1. "
+            "Device 1 on node-1 has reported Xid 79."
+        )
+        history.expect_alert("MfudRankLost", "critical", summary, **RUN)
+    change(job, state="training")
+    history.wait(4)
+    if minutes_away == 1:
+        summary = "Device 1 on node-1 (run llama, rank 3) has reported Xid 79."
+        history.expect_alert("MfudXid", "critical", summary, **DEVICE)
+    history.wait(17)
+    history.check(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("metric", "labels", "culprit"),
     [
@@ -391,6 +416,8 @@ def test_only_uncorrected_ecc_errors_count(history, job, tmp_path, metric, label
     for errors in (0, 1):
         job[0].set(metric, errors, kind="corrected", **labels)
         job[1].set(metric, errors, kind="uncorrected", **labels)
+        if "device" in labels:
+            job[1].set("mfud_device_xid_events_total", errors, **labels)
         history.wait(2)
     summary = f"{culprit} on node-1 (run llama) has uncorrected ECC errors."
     owner = RUN if "device" in labels else {}

@@ -39,6 +39,28 @@ PAGES = {
     "ecc": r"MfudUncorrectedEcc: Device 1 on ecc-0 \(run llama\) has uncorrected ECC errors\.",
 }
 
+# State, cause and culprit, at the top of the Run dashboard.
+HEADLINES = {
+    "slow": ["Slow", "Waiting for data", "Rank 3 on slow-1"],
+    "hang": ["Lost", "Hang", "Rank 2 on hang-1"],
+    "dead": ["Lost", "A node fell silent", "dead-1"],
+    "crash": ["Lost", "ValueError", "Rank 3 on crash-1"],
+    "moved": ["Slow", "Slower since a restart", "Not known"],
+    "hot": ["Slow", "Throttling", "Rank 1 on hot-0"],
+    "ecc": ["Device fault", "An ECC error", "Device 1 on ecc-0"],
+    "done": ["Finished", "None", "None"],
+}
+
+
+def headline(server, namespace):
+    shown = []
+    for panel in json.loads((ROOT / "dashboards/json/run.json").read_text())["panels"][:3]:
+        query = panel["targets"][0]["expr"].replace("$namespace", namespace).replace("$run", "llama")
+        ((labels, value),) = server.query(hurried(query.replace("$__range", "1h"), SPEED))
+        result = labels.get("text", f"{value:g}")
+        shown.append(panel["fieldConfig"]["defaults"]["mappings"][0]["options"].get(result, {"text": result})["text"])
+    return shown
+
 
 @pytest.fixture
 def webhook():
@@ -98,7 +120,7 @@ class Mortal(Job):
         super().__init__(daemons, 2, 0.1, **options)
         self.last_steps = {}
         self._waits_for_data, self._step = waits_for_data, 0
-        self._fates, self._joined, self._left = {}, {}, {}
+        self._fates, self._joined, self._left, self._reported = {}, {}, {}, {}
 
     def hang(self, culprit=None):
         last = self._step + 10
@@ -115,6 +137,10 @@ class Mortal(Job):
         firsts = range(0, len(self._daemons), 2)
         return sum(2 * (max(self._left[rank], self._left[rank + 1]) - self._joined[rank]) for rank in firsts)
 
+    def model_seconds(self):
+        """The device-seconds that turned into model FLOPs, for a job that was never slowed."""
+        return sum(0.4 * t for _, t in self._reported.values())
+
     def _report(self, rank, step, t):
         self._step = step
         if not self._waits_for_data:
@@ -126,10 +152,11 @@ class Mortal(Job):
                 if how == "bye":
                     link.send({"type": "bye"})
                 elif how != "killed":
-                    link.report(min(step - 1, self.last_steps.get(rank, step)), t, failure={"exception": how})
+                    link.report(*self._reported[rank], failure={"exception": how})  # the last again, as the client does
             self._left[rank] = time.monotonic()
         elif step <= self.last_steps.get(rank, math.inf):
             self._joined.setdefault(rank, time.monotonic())
+            self._reported[rank] = step, t
             super()._report(rank, step, t)
 
 
@@ -223,9 +250,9 @@ def test_each_incident_is_one_page_and_device_hours_add_up(serve, alertmanager, 
         assert failing_rules(server) == {}
 
         time.sleep(MINUTE / 2)
+        assert {namespace: headline(server, namespace) for namespace in HEADLINES} == HEADLINES
         for namespace in ("done", "crash", "hang", "stuck"):
-            shown = server.value(
-                f'sum(sum_over_time(run_share:mfud_device_seconds:growth{{namespace="{namespace}"}}[1h]))'
-            )
-            print(namespace, shown, jobs[namespace].device_seconds())
-            assert shown == pytest.approx(jobs[namespace].device_seconds(), rel=0.02), namespace
+            shares = f'sum_over_time(run_share:mfud_device_seconds:growth{{namespace="{namespace}"}}[1h])'
+            shown = {labels["share"]: seconds for labels, seconds in server.query(shares)}
+            assert sum(shown.values()) == pytest.approx(jobs[namespace].device_seconds(), rel=0.02), namespace
+            assert shown.get("model", 0) == pytest.approx(jobs[namespace].model_seconds(), rel=0.05), namespace

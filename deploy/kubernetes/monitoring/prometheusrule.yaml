@@ -215,7 +215,7 @@ spec:
         - record: run:mfud_wall_clock_ranks:avg5m
           expr: |
             avg_over_time(run:mfud_world_size:max[5m])
-            and run:mfud_world_size:max offset 5m
+            and (run:mfud_world_size:max offset 5m or run:mfud_lost_ranks:count offset 5m)
             and run:mfud_world_size:max
             and on (namespace, run) run:mfud_ranks:count{state!="finished"}
             unless (run:mfud_coverage:ratio < 1 and on (namespace, run) run:mfud_ranks:count{state="training"})
@@ -323,6 +323,7 @@ spec:
             or on (namespace, run) mfud_regression{cause="throttling"}
             or on (namespace, run) mfud_regression{cause="data_wait"}
             or on (namespace, run) mfud_regression{cause="straggler"}
+            or on (namespace, run) mfud_regression{cause!~"unknown|forward|backward|optimizer|generation|between_steps"}
             or on (namespace, run) mfud_regression{cause!="unknown"}
             or on (namespace, run) (
               run:mfud_regression:explained{cause!="restart"} and on (namespace, run) mfud_regression
@@ -372,6 +373,14 @@ spec:
               unless instance_device:mfud_fault:seen{node!="", uuid!=""}
               unless on (uuid, fault) run_device:mfud_fault:owned{uuid!=""}
             )
+
+        # Faults that came with a crash. MfudRankLost names them, so they stay here until they are too old to page.
+        - record: run_device:mfud_fault:fatal
+          expr: |
+            run_device:mfud_fault:info{fault!="throttled"}
+            and on (namespace, run) ALERTS{alertname="MfudRankLost", alertstate="pending"}
+            or run_device:mfud_fault:fatal
+            and on (namespace, run) last_over_time(ALERTS{alertname="MfudRankLost", alertstate="firing"}[15m])
 
         # GPUs that no rank is on. A busy one is `untracked`: something runs there that does not report.
         - record: device:mfud_without_rank:info
@@ -462,14 +471,15 @@ spec:
             runbook: docs/runbook.md#mfudstalled
             dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
-        # An exception, or peers that hang on, page at once. Ranks that were only killed may have been preempted,
-        # so their job has 10 minutes to come back.
+        # An exception, a device's fault, or peers that hang on, page at once. Ranks that were only killed may have been
+        # preempted, so their job has 10 minutes to come back.
         - alert: MfudRankLost
           expr: |
             (
               run:mfud_lost_ranks:count and on (namespace, run) (
                 run:mfud_first_failure:time{exception!~"|SignalException|KeyboardInterrupt"}
                 or run:mfud_ranks:count{state="stalled"}
+                or run_device:mfud_fault:info{fault!="throttled"}
                 or ALERTS{alertname="MfudRankLost", alertstate="firing"}
               )
               or run:mfud_lost_ranks:count unless max_over_time(run:mfud_coverage:ratio[10m]) == 1
@@ -489,6 +499,13 @@ spec:
               The first was rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }}{{ with .Labels.exception }}, with {{ . }}{{ end }}.
               {{- else }} Before that, {{ or .Labels.node .Labels.instance }} fell silent.{{ end }}
               {{- end }}{{ end }}
+              {{- range printf "topk(3, run_device:mfud_fault:fatal{%s})" $run | query | sortByLabel "fault" }}
+              Device {{ .Labels.device }} on {{ or .Labels.node .Labels.instance }}
+              {{ if eq .Labels.fault "ecc" }}has uncorrected ECC errors{{ else if eq .Labels.fault "lost" }}no longer answers{{ else }}has reported Xid
+              {{- $codes := printf "mfud_device_xid_errors_total{namespace=%q,instance=%q,device=%q}" .Labels.namespace .Labels.instance .Labels.device }}
+              {{- range print "last_over_time(" $codes "[1h]) unless last_over_time(" $codes "[1h]) == " $codes " offset 1h" | query | sortByLabel "xid" }}
+              {{ .Labels.xid }}{{ end }}{{ end }}.
+              {{- end }}
             runbook: docs/runbook.md#mfudranklost
             dashboard: "/d/mfud-run?var-namespace={{ urlquery $labels.namespace }}&var-run={{ urlquery $labels.run }}"
 
@@ -587,7 +604,7 @@ spec:
             dashboard: /d/mfud-fleet
 
         # A fault of a device is one alert per device, since each needs a repair. It has the `run` that is on it, if any.
-        # Where heat slows that run, MfudRegression names the device.
+        # Where heat slows that run, MfudRegression names the device, and where a fault ends it, MfudRankLost does.
         - alert: MfudDeviceThrottled
           expr: |
             max without (fault) (run_device:mfud_fault:info{fault="throttled"})
@@ -610,8 +627,12 @@ spec:
             dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
 
         # An Xid often ends the job and its sidecar, so the summary looks back as far as the alert does.
+        # An uncorrected ECC error raises an Xid too.
         - alert: MfudXid
-          expr: max without (fault) (run_device:mfud_fault:info{fault="xid"})
+          expr: |
+            max without (fault) (run_device:mfud_fault:info{fault="xid"})
+            unless max without (fault) (run_device:mfud_fault:fatal)
+            unless max without (fault) (run_device:mfud_fault:info{fault="ecc"})
           for: 1m
           labels:
             severity: critical
@@ -631,7 +652,9 @@ spec:
 
         # The wait lets the owner's sidecar see what a neighbour's saw first.
         - alert: MfudUncorrectedEcc
-          expr: max without (fault) (run_device:mfud_fault:info{fault="ecc"})
+          expr: |
+            max without (fault) (run_device:mfud_fault:info{fault="ecc"})
+            unless max without (fault) (run_device:mfud_fault:fatal)
           for: 1m
           labels:
             severity: critical
@@ -647,7 +670,9 @@ spec:
             dashboard: "/d/mfud-devices?{{ with $labels.node }}var-node={{ urlquery . }}&{{ end }}{{ with $labels.instance }}var-instance={{ urlquery . }}{{ end }}"
 
         - alert: MfudDeviceLost
-          expr: max without (fault) (run_device:mfud_fault:info{fault="lost"})
+          expr: |
+            max without (fault) (run_device:mfud_fault:info{fault="lost"})
+            unless max without (fault) (run_device:mfud_fault:fatal)
           for: 1m
           labels:
             severity: critical
