@@ -14,12 +14,13 @@ import json
 import math
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from overhead import meter, table
 from support.process import BINARY, mfud
@@ -31,25 +32,42 @@ MICRO_BATCH_SIZE, MOST_SEQ_LEN = 3, 256
 # The 97.5% point of Student's t, for 2 pairs and more.
 STUDENT = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262]
 ENVIRONMENT = {
-    "MFUD_DECLARE": json.dumps({"flops_per_token": 3e6}),
     # Whether the allocator happens to hand memory back after each step would decide the comparison.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
 }
 
-Trainer = Callable[[int, str], list[float]]
-"""Takes a sequence length and the kinds of some steps, as `trainer.py` does, and returns their seconds."""
+OWN_MEASURE = re.compile(r'"step":(\d+),.*"overhead":([-\d.e]+)')
+
+Trainer = Callable[..., list[float]]
+"""Takes the words of a line for `trainer.py`, and returns its answer."""
 Steps = list[tuple[float, float]]
 """The seconds of each step with mfud, and of its partner without."""
 
 
+class Pair(NamedTuple):
+    with_itself: Steps
+    with_another: Steps
+    operators: tuple[float, float]
+    """In a step with mfud, and in one without."""
+    own_seconds: float
+    """What the client measured of itself, in seconds a step."""
+
+
 def measure(folder: Path, scaled: meter.Scaled) -> Iterator[str]:
-    with trainer([], folder / "calibration.log") as plain:
+    with trainer([], [], folder / "calibration.log") as plain:
         seq_len = calibrated(plain)
     windows = scaled(WINDOWS_WITH_ITSELF, least=2), scaled(WINDOWS_WITH_ANOTHER, least=2)
-    with_itself, with_another = zip(*(pair(folder / str(n), seq_len, *windows) for n in range(scaled(PAIRS, least=2))))
-    yield row("Training under `mfud run`, time per step", "the same process, past the hooks", with_itself, TARGET)
-    yield row("", "another process, without mfud", with_another)
+    for batches, mask in (("without a mask", []), ("with a mask", ["mask"])):
+        pairs = [pair(folder / f"{batches} {n}", mask, seq_len, *windows) for n in range(scaled(PAIRS, least=2))]
+        with_itself, with_another, operators, own_seconds = zip(*pairs)
+        yield row(f"Training under `mfud run`, {batches}", "the same process, past the hooks", with_itself, TARGET)
+        yield row("", "another process, without mfud", with_another)
+        ours, plain_ones = map(statistics.mean, zip(*operators))
+        yield table.cells(
+            "", f"{ours:,.1f} operators a step", f"past the hooks: {plain_ones:,.1f}", f"{ours - plain_ones:+.1f}", ""
+        )
+        yield table.cells("", f"{statistics.mean(own_seconds) * 1e6:.0f} µs by the client's own measure", "", "", "")
 
 
 def ratio(steps: Steps) -> float:
@@ -81,21 +99,29 @@ def calibrated(train: Trainer) -> int:
     return seq_len
 
 
-def pair(folder: Path, seq_len: int, windows_with_itself: int, windows_with_another: int) -> tuple[Steps, Steps]:
+def pair(folder: Path, mask: list[str], seq_len: int, windows_with_itself: int, windows_with_another: int) -> Pair:
     folder.mkdir()
     under_mfud = [BINARY, "run", "--listen", "127.0.0.1:0", "--peak-tflops", "0.1", "--journal", folder / "journal"]
-    with trainer([*under_mfud, "--"], folder / "ours.log") as ours, trainer([], folder / "plain.log") as plain:
+    with trainer([*under_mfud, "--"], mask, folder / "ours.log") as ours, trainer([], mask, folder / "log") as plain:
         for train in (ours, plain):
             train(seq_len, "1" * WARMUP_STEPS)
         # In this order, since the time of a step depends on the weights.
         with_another = beside_another(ours, plain, seq_len, windows_with_another)
         with_itself = beside_itself(ours, seq_len, windows_with_itself)
-    # mfud saw every step that went through its hooks, and no other.
-    steps = WARMUP_STEPS + len(with_itself) + len(with_another)
+        counted = [statistics.mean(ours("count", seq_len, kind * LOG_EVERY)) for kind in "10"]
+    # mfud saw every step that went through its hooks, and no other. A batch has one token of padding.
+    steps = WARMUP_STEPS + len(with_itself) + len(with_another) + LOG_EVERY
     (run,) = json.loads(mfud("report", "--json", folder / "journal").stdout)["runs"]
     assert run["mfu"] and run["windows"][-1]["step"] == steps, run
-    assert run["tokens"] == steps * MICRO_BATCH_SIZE * seq_len, run
-    return with_itself, with_another
+    assert run["tokens"] == steps * (MICRO_BATCH_SIZE * seq_len - len(mask)), run
+    return Pair(with_itself, with_another, (counted[0], counted[1]), own_seconds(folder / "journal", steps - LOG_EVERY))
+
+
+def own_seconds(journal: Path, last_step: int) -> float:
+    """Between the warm-up and `last_step`, after which the profiler ran."""
+    lines = (line for file in journal.rglob("*.jsonl") for line in file.read_text().splitlines())
+    totals = {int(found[1]): float(found[2]) for line in lines if (found := OWN_MEASURE.search(line))}
+    return (totals[last_step] - totals[WARMUP_STEPS]) / (last_step - WARMUP_STEPS)
 
 
 def beside_itself(train: Trainer, seq_len: int, windows: int) -> Steps:
@@ -114,16 +140,16 @@ def beside_another(ours: Trainer, plain: Trainer, seq_len: int, windows: int) ->
 
 
 @contextlib.contextmanager
-def trainer(launcher: Sequence[str | Path], log: Path) -> Iterator[Trainer]:
-    command = [*launcher, sys.executable, Path(__file__).with_name("trainer.py")]
+def trainer(launcher: Sequence[str | Path], arguments: list[str], log: Path) -> Iterator[Trainer]:
+    command = [*launcher, sys.executable, Path(__file__).with_name("trainer.py"), *arguments]
     # As for a user, only `mfud run` puts the client on the path.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | ENVIRONMENT
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with log.open("w") as errors, subprocess.Popen(command, env=env, stderr=errors, **pipes) as process:
 
-        def train(seq_len: int, kinds: str) -> list[float]:
+        def train(*words: object) -> list[float]:
             assert process.stdin and process.stdout
-            print(seq_len, kinds, file=process.stdin, flush=True)
+            print(*words, file=process.stdin, flush=True)
             answer = process.stdout.readline()
             assert answer, log.read_text()
             return [float(seconds) for seconds in answer.split()]

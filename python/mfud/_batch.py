@@ -1,7 +1,7 @@
 """Counts a batch's tokens, padding and document lengths.
 
-The arithmetic is common to NumPy and PyTorch. On a GPU it never looks at a value, so it only queues kernels, and its
-results are tensors on that GPU.
+Its shapes are read at once. Its mask, positions and boundaries are copied to the host, which on a GPU is one operator
+each and no wait, and are counted later. The arithmetic is common to NumPy and PyTorch.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from mfud import _cuda
 from mfud._guard import warn_once
@@ -31,21 +31,80 @@ class Layout(NamedTuple):
     """Into how many slices each sequence was cut before this rank got one."""
 
 
-def checked_counts(batch: Any, given: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
-    """The counts of `batch`, if any, under those that the caller has `given`. Some may still be on a GPU."""
+class Later(NamedTuple):
+    """What is left to count of a batch once its shapes are read. It holds for any batch of the same shapes."""
+
+    keys: tuple[str, ...] = ()
+    """The fields whose values are needed."""
+    shape: tuple[int, ...] = ()
+    """Of the tokens, if they are to be counted."""
+    shards: int = 1
+
+    def counts(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values` are the copies of those fields that could be read."""
+        values = {key: _as_array(value) for key, value in values.items()}
+        counts = _sequence_counts(values, self.shape, self.shards) if self.shape else {}
+        if "decoder_attention_mask" in values:
+            counts["decoder_tokens"] = int((values["decoder_attention_mask"] != 0).sum())
+        elif "labels" in values:
+            counts["decoder_tokens"] = int((values["labels"] != _IGNORED_LABEL).sum())
+        return counts
+
+
+def later(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int = 1, has_decoder: bool = False) -> Later:
+    keys = shape and (
+        _find(fields, _BOUNDARY_KEYS)
+        or _find(fields, _MASK_KEYS, shape) + _find(fields, _POSITION_KEYS, shape, (1, shape[-1]), shape[-1:])
+    )
+    decoder = _find(fields, ("decoder_attention_mask", "labels")) if has_decoder else ()
+    return Later((*keys, *decoder), shape, shards)
+
+
+def copy(fields: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, Any], Any]:
+    """Copies on the host, and the event after which they hold their values, if any is from a GPU."""
+    copies, gpu = {}, None
+    for key in keys:
+        value = fields[key]
+        if _cuda.holds(value):
+            if not _cuda.capturing():
+                copies[key], gpu = _cuda.copy_to_host(value), value.get_device()
+        elif getattr(value, "is_cpu", True):
+            copies[key] = value.clone() if hasattr(value, "clone") else value.copy()  # the script may refill it
+    return copies, None if gpu is None else _cuda.mark(gpu)
+
+
+def begin_count(batch: Any, given: Mapping[str, Any], layout: Layout) -> tuple[Any, Callable[[], dict[str, Any]]]:
+    """An event to wait for, and a function for the counts of `batch`, if any, under those that are `given`."""
     if unknown := given.keys() - COUNTS:
         raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(COUNTS))}")
-    counts = {} if batch is None else count(batch, layout)
-    if given.get("tokens") is not None:
-        counts.pop("length_squares", None)  # they belong to another number of tokens
-    counts.update((name, value) for name, value in given.items() if value is not None)
-    if not counts:
+    given = {name: _amount(name, value) for name, value in given.items() if value is not None}
+    if batch is None and not given:
         raise ValueError("it needs a batch, tokens= or flops=")
-    return {name: _amount(name, value) for name, value in counts.items()}
+    fields = {} if batch is None else fields_of(batch)
+    known, rest = ({}, Later()) if batch is None else _from_shapes(fields, layout)
+    numbers, numbers_event = copy(given, tuple(name for name in given if _cuda.holds(given[name])))
+    values, event = copy(fields, rest.keys)
+    given = {name: numbers.get(name, value) for name, value in given.items()}
+
+    def counts() -> dict[str, Any]:
+        found = {**known, **rest.counts(values)}
+        if "tokens" in given:
+            found.pop("length_squares", None)  # they belong to another number of tokens
+        return {name: COUNTS[name](value) for name, value in {**found, **given}.items()}
+
+    return event or numbers_event, counts
+
+
+def count(batch: Any) -> dict[str, Any]:
+    """The protocol's totals for one micro-batch, outside of training, where a wait does no harm."""
+    event, counts = begin_count(batch, {}, Layout())
+    if event is not None:
+        event.synchronize()
+    return counts()
 
 
 def _amount(name: str, value: Any) -> Any:
-    if not isinstance(value, (int, float)) and not readable(value):
+    if not isinstance(value, (int, float)) and (not readable(value) or (_cuda.holds(value) and _cuda.capturing())):
         raise ValueError(f"{name} must be a number that can be read without waiting, not a {type(value).__name__}")
     if _cuda.holds(value):
         return value
@@ -54,19 +113,19 @@ def _amount(name: str, value: Any) -> Any:
     return COUNTS[name](value)
 
 
-def count(batch: Any, layout: Layout) -> dict[str, Any]:
-    """The protocol's totals for one micro-batch. What cannot be seen without waiting for a device is left out."""
-    fields = fields_of(batch)
+def _from_shapes(fields: Mapping[str, Any], layout: Layout) -> tuple[dict[str, Any], Later]:
     if (inputs := _input(fields)) is None:
         raise ValueError(f"a batch is a tensor, or holds one as {', '.join(_INPUT_KEYS)}; for others, pass tokens=")
     shape, dtype = tuple(inputs.shape), str(inputs.dtype)
     if "float" in dtype or ("uint8" in dtype and len(shape) > 3) or inputs is fields.get("pixel_values"):
         if len(shape) > 3:
-            return _images(shape[0], layout)
+            return _images(shape[0], layout), Later()
         shape = shape[:2] if len(shape) == 3 else (*shape[:1], 1)  # the last axis holds features
-    counts = sequence_counts(fields, shape or (1,), layout.shards)
-    counts["samples"] = (shape[0] if len(shape) > 1 else 1) / layout.shards
-    return {**counts, **decoder_counts(fields)} if layout.encoder_decoder else counts
+    known: dict[str, Any] = {"samples": (shape[0] if len(shape) > 1 else 1) / layout.shards}
+    targets = (fields[key] for key in ("decoder_input_ids", "labels") if fields.get(key) is not None)
+    if layout.encoder_decoder and (target := next(targets, None)) is not None:
+        known["decoder_tokens"] = math.prod(target.shape)
+    return known, later(fields, shape or (1,), layout.shards, layout.encoder_decoder)
 
 
 def is_countable(batch: Any) -> bool:
@@ -85,7 +144,7 @@ def readable(value: Any) -> bool:
         return True
     if hasattr(value, "device_mesh"):  # arithmetic on a DTensor may call a collective
         return False
-    return getattr(value, "is_cpu", False) is True or (_cuda.holds(value) and not _cuda.capturing())
+    return getattr(value, "is_cpu", False) is True or _cuda.holds(value)
 
 
 def fields_of(batch: Any) -> Mapping[str, Any]:
@@ -106,79 +165,69 @@ def _images(images: int, layout: Layout) -> dict[str, Any]:
     return {"tokens": tokens, "slots": tokens, "length_squares": tokens * layout.image_tokens, "samples": images}
 
 
-def _find(fields: Mapping[str, Any], keys: tuple[str, ...], *shapes: tuple[int, ...]) -> Any:
-    """The first of these fields that can be read and, if `shapes` are given, has one of them."""
+def _find(fields: Mapping[str, Any], keys: tuple[str, ...], *shapes: tuple[int, ...]) -> tuple[str, ...]:
+    """The first of these fields that can be read and, if `shapes` are given, has one of them. Or none."""
     for key in keys:
         value = fields.get(key)
         if value is not None and readable(value) and (not shapes or tuple(value.shape) in shapes):
-            return value
-    return None
+            return (key,)
+    return ()
 
 
-def sequence_counts(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int) -> dict[str, Any]:
+def _as_array(value: Any) -> Any:
+    """NumPy is several times faster on small arrays, and starts no threads. PyTorch can be installed without it."""
+    if not hasattr(value, "numpy") or "numpy" not in sys.modules:
+        return value
+    return (value.detach().float() if value.is_floating_point() else value).numpy()
+
+
+def _sequence_counts(values: Mapping[str, Any], shape: tuple[int, ...], shards: int) -> dict[str, Any]:
     slots, width = math.prod(shape), shape[-1]
-    if slots == 0:
-        return {"tokens": 0}
-    boundaries = _find(fields, _BOUNDARY_KEYS)
+    if slots == 0 or not values:
+        return {"tokens": slots, "length_squares": slots * width * shards} if slots else {"tokens": 0}
+    boundaries, mask, positions = (
+        next((values[key] for key in keys if key in values), None)
+        for keys in (_BOUNDARY_KEYS, _MASK_KEYS, _POSITION_KEYS)
+    )
     if boundaries is not None:
         # Boundaries describe whole documents, even beside a slice of them. Some loaders pad them with -1.
         lengths = (_wide(boundaries[..., 1:]) - _wide(boundaries[..., :-1])).clip(min=0)
-        squares = (lengths * lengths).sum()
+        squares = int((lengths * lengths).sum())
         if shards > 1:
             return {"tokens": slots, "length_squares": squares // shards}
-        return {"tokens": lengths.sum(), "slots": slots, "length_squares": squares}
+        return {"tokens": int(lengths.sum()), "slots": slots, "length_squares": squares}
 
-    mask = _find(fields, _MASK_KEYS, shape)
     real = None if mask is None else (mask != 0).reshape(-1, width)
-    positions = _find(fields, _POSITION_KEYS, shape, (1, width), (width,))
-    if real is not None and positions is None and shards == 1 and _is_plain_on_host(mask):
-        rows = real.sum(-1).tolist()
-        return {"tokens": sum(rows), "slots": slots, "length_squares": sum(length * length for length in rows)}
-    counts = {"tokens": slots} if real is None else {"tokens": real.sum(), "slots": slots}
-    if positions is not None and (mask is None or _cuda.holds(mask) == _cuda.holds(positions)):
-        depths = _sum_of_depths(positions.reshape(-1, width), real, slots // width, shards)
-        counts["length_squares"] = 2 * depths + counts["tokens"]  # the first n odd numbers add up to n squared
-    elif real is None:
-        counts["length_squares"] = slots * width * shards
+    rows = [width] * (slots // width) if real is None else real.sum(-1).tolist()
+    counts = {"tokens": slots} if real is None else {"tokens": sum(rows), "slots": slots}
+    if positions is not None and shards > 1:
+        # A slice begins in the middle of a document, so only the ids can tell. The first n odd numbers add up to n².
+        depths = _wide(positions).reshape(-1, width)
+        depth = depths.sum() * (len(rows) // len(depths)) if real is None else (depths * real).sum()
+        counts["length_squares"] = 2 * int(depth) + counts["tokens"]
+    elif positions is not None:
+        # Ids need not start at 0, so a document is taken to begin wherever they do not go up by one.
+        positions = positions.reshape(-1, width)
+        follows = positions[:, 1:] == positions[:, :-1] + 1
+        squares = _squares(follows if real is None else follows & real[:, :-1], real)
+        counts["length_squares"] = squares * (len(rows) // len(positions) if real is None else 1)
+    elif mask is None or (shards == 1 and mask.max() <= 1):
+        counts["length_squares"] = sum(length * length for length in rows) * shards
     elif shards == 1:
-        counts["length_squares"] = 2 * _sum_of_masked_depths(mask.reshape(-1, width), real) + counts["tokens"]
+        # Some collators number a row's packed documents in the mask: 1, 1, 2, 2, 2, 0.
+        document = _running_maximum(_wide(mask).reshape(-1, width))
+        counts["length_squares"] = _squares(document[:, 1:] == document[:, :-1], real)
     return counts
 
 
-def _is_plain_on_host(mask: Any) -> bool:
-    """Whether a look, which only the host can take for free, shows a document a row. That spares most operators."""
-    return not _cuda.holds(mask) and mask.max().item() <= 1
-
-
-def _sum_of_masked_depths(mask: Any, real: Any) -> Any:
-    """As `_sum_of_depths`, from a mask. Some collators number a row's packed documents in it: 1, 1, 2, 2, 2, 0."""
-    document = _running_maximum(_wide(mask))
-    before = real[:, :-1].cumsum(-1)
-    in_earlier_documents = _running_maximum(before * (document[:, 1:] > document[:, :-1]))
-    return ((before - in_earlier_documents) * real[:, 1:]).sum()
-
-
-def _sum_of_depths(positions: Any, real: Any, rows: int, shards: int) -> Any:
-    """Adds up, over the real tokens, how many tokens of the same document come before each."""
-    if shards > 1:
-        depths = _wide(positions)  # a slice begins in the middle of a document, so only the ids can tell
-    else:
-        # Ids need not start at 0, so a document is taken to begin wherever they do not go up by one.
-        follows = positions[:, 1:] == positions[:, :-1] + 1
-        if real is not None:
-            follows, real = follows & real[:, :-1], real[:, 1:]
-        followers = follows.cumsum(-1)
-        depths = followers - _running_maximum(followers * ~follows)
-    return depths.sum() * (rows // len(depths)) if real is None else (depths * real).sum()
-
-
-def decoder_counts(fields: Mapping[str, Any]) -> dict[str, Any]:
-    if (mask := _find(fields, ("decoder_attention_mask",))) is not None:
-        return {"decoder_tokens": (mask != 0).sum()}
-    if (labels := _find(fields, ("labels",))) is not None:
-        return {"decoder_tokens": (labels != _IGNORED_LABEL).sum()}
-    shaped = (fields[key] for key in ("decoder_input_ids", "labels") if fields.get(key) is not None)
-    return next(({"decoder_tokens": math.prod(value.shape)} for value in shaped), {})
+def _squares(follows: Any, real: Any) -> int:
+    """Adds up the documents' squared lengths. `follows` says of all but a row's first token if it continues one."""
+    library = sys.modules["torch" if hasattr(follows, "cummax") else "numpy"]
+    first_column = follows[:, :0].all(-1)[:, None]  # true in every row, as all of nothing is
+    begins = library.concatenate([first_column, ~follows], 1)
+    begins = begins.reshape(-1) if real is None else begins[real]
+    starts = [*library.where(begins)[0].tolist(), len(begins)]
+    return sum((end - start) ** 2 for start, end in zip(starts, starts[1:]))
 
 
 def _wide(integers: Any) -> Any:

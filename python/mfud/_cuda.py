@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from typing import Any, Callable
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import Any
+
+from mfud._guard import warn_of
+
+_MOST_POOLED = 1024
+_pools: dict[int, deque[Any]] = defaultdict(lambda: deque(maxlen=_MOST_POOLED))
+"""For each device, events that have been read. Making one costs more than recording it."""
 
 
 def holds(value: object) -> bool:
@@ -17,18 +24,26 @@ def capturing() -> bool:
     return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def mark(device: object, timed: bool = False) -> Any:
+def mark(ordinal: int) -> Any:
     """An event at the present end of the device's stream."""
-    cuda = sys.modules["torch"].cuda
-    event = cuda.Event(enable_timing=timed)
-    event.record(cuda.current_stream(device))
+    cuda, pool = sys.modules["torch"].cuda, _pools[ordinal]
+    event = pool.pop() if pool else cuda.Event(enable_timing=True)
+    event.record(cuda.current_stream(ordinal))
     return event
 
 
-def fetch(counts: Mapping[str, Any]) -> tuple[Any, Callable[[], dict[str, Any]]]:
-    """Starts to copy the tensors among `counts` to the host. The function gives numbers once the event is past."""
-    names = [name for name, value in counts.items() if holds(value)]
-    stacked = sys.modules["torch"].stack([counts[name].reshape(()).long() for name in names])
-    copy = stacked.to("cpu", non_blocking=True)  # into pinned memory, which PyTorch pools
-    known = {name: value for name, value in counts.items() if name not in names}
-    return mark(stacked.device), lambda: {**known, **dict(zip(names, copy.tolist()))}
+def mark_time(ordinal: int) -> Any:
+    """As `mark`, but None where it cannot be done. A device that has failed is the script's to find out about."""
+    try:
+        return None if capturing() else mark(ordinal)
+    except Exception as error:
+        return warn_of("timing on the GPU", error)
+
+
+def reuse(ordinal: int, events: Iterable[Any]) -> None:
+    _pools[ordinal].extend(events)
+
+
+def copy_to_host(tensor: Any) -> Any:
+    """One operator. The copy is in pinned memory, which PyTorch pools, and has its values after a later `mark`."""
+    return tensor.detach().to("cpu", non_blocking=True) if tensor.requires_grad else tensor.to("cpu", non_blocking=True)

@@ -32,7 +32,7 @@ def measure(model: Any, example: Any, *, mode: str = "train", tokens: int | None
     if mode not in ("train", "forward"):
         raise ValueError(f'mode must be "train" or "forward", not {mode!r}')
     if tokens is None:
-        counts = _batch.count(example, _batch.Layout())
+        counts = _batch.count(example)
         tokens = int(counts.get("slots", counts["tokens"]))  # the model computes the padding too
     if tokens < 1:
         raise ValueError("the example holds no tokens")

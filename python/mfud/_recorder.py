@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from functools import partial
+from threading import get_ident
 from time import monotonic, sleep
 from typing import Any, Callable
 
-from mfud import _batch, _cuda, _device, _ending, _hello, _job, _model, _rank, _wandb
+from mfud import _batch, _device, _ending, _hello, _job, _model, _rank, _wandb
+from mfud._gpu_clock import GpuClock
 from mfud._guard import guarded, warn_of, warn_once
+from mfud._host import Host
 from mfud._link import Link
+from mfud._parts import STEP_END, Mark, Parts
 from mfud._pauses import Pauses
 from mfud._totals import Totals
 
@@ -35,10 +39,15 @@ class Recorder:
         self.trace: Any = None
         """A `_trace.Trace`, while `mfud profile` has one under way."""
         self.link.on_trace = self._begin_trace
+        self.on_report: Callable[[], None] | None = None
+        self.on_abandon: list[Callable[[], None]] = []
         self.totals = Totals()
+        self.parts = Parts(monotonic())
+        self.parts.is_on = False
+        self.overhead = 0.0
+        """The seconds that the client has taken since the last report."""
         self._pauses = Pauses()
-        self._forward_depth = 0
-        self._forward_began: Any = None
+        self._host: Host | None = None
         if enabled and not _job.disabled() and _rank.may_claim(owner):
             try:
                 self._open(owner, **options)
@@ -59,8 +68,10 @@ class Recorder:
             self.link.on_reply("window", _wandb.WandbLog(wandb, hello["rank"]).log_to_wandb)
         _rank.claim(self, owner)
         self.is_open = self.is_counting = True
+        self._host = Host()
         self._unread_reports, self._next_read_time = 0, 0.0
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
+        self.parts = Parts(self._opened_at)
         self.report()
 
     def follows_in_a_sweep(self, earlier: Recorder) -> bool:
@@ -68,18 +79,11 @@ class Recorder:
         same = {key for key in (*_WHO, *_WHAT) if self.hello.get(key) == earlier.hello.get(key)}
         return same.issuperset(_WHO) and not same.issuperset(_WHAT) and not self._step
 
-    def now(self) -> float:
-        return monotonic()
-
     def add(self, name: str, amount: float) -> None:
         """Adds to one of `_totals.TOTALS`, as part of the step under way."""
         if self.is_counting:
             sums = self.totals.step
             sums[name] = sums.get(name, 0) + amount
-
-    def add_time(self, name: str, since: float) -> None:
-        if (seconds := monotonic() - since) > 0:
-            self.add(name, seconds)
 
     @guarded
     def add_batch(self, batch: Any, /, part: str | None = None, **given: Any) -> None:
@@ -88,9 +92,10 @@ class Recorder:
             return
         if part is not None and part not in self.hello.get("parts", {}):
             raise ValueError(f"{part!r} is not among the tracker's parts")
-        counts = _batch.checked_counts(batch, given, self.layout)
-        group = None if part is None else ("parts", part)
-        self.totals.when_known(counts, lambda known, step: self.totals.add(known, group, step))
+        began, totals, step = monotonic(), self.totals, self.totals.step
+        event, counts = _batch.begin_count(batch, given, self.layout)
+        totals.put_off(lambda: totals.add(counts(), None if part is None else ("parts", part), step), event)
+        self.overhead += monotonic() - began
 
     def amend_hello(self, **fields: Any) -> None:
         """The next report opens a new connection with these fields changed. The attempt goes on."""
@@ -106,10 +111,15 @@ class Recorder:
             totals = self.totals
             totals.ended.append(totals.step)
             totals.step = {}
-            if totals.waiting:
-                totals.catch_up()
             if self._find_device:
                 self._confirm_device(self._find_device(training=True))
+            if self.is_counting:
+                if self.parts.gpu:
+                    self.parts.end_step_on_gpu(now)
+                else:
+                    self.parts.marks.append((STEP_END, now, None))
+            if totals.is_overdue:
+                totals.catch_up()
             # Inside a pause, the report at its end will tell of this step, unless very many come first.
             is_due = self._step >= self._next_report_step or now >= self._next_report_time
             if is_due and (self.is_counting or len(totals.ended) > _MOST_UNREPORTED_STEPS):
@@ -130,37 +140,19 @@ class Recorder:
     def _confirm_device(self, device: _device.Device) -> None:
         """Only after a step is it certain where the model runs: it may have been moved, or a GPU be left unused."""
         has_moved, self._device, self._find_device = device.fields != self._device.fields, device, None
+        self.parts.thread, self.parts.has_host_clock = get_ident(), device.clock == "host"
+        if isinstance(device.clock, int) and self._host:
+            self.parts.gpu, self._host.gpu = GpuClock(device.clock), device.clock
         if has_moved:
             self.amend_hello()
-
-    @guarded
-    def begin_forward(self) -> None:
-        """Starts to time a forward pass. Of nested passes only the outermost is timed."""
-        if not self._forward_depth and self.is_counting:
-            clock = (self._find_device(training=True) if self._find_device else self._device).clock
-            if clock == "host":
-                self._forward_began = (clock, monotonic())
-            elif clock is not None and not _cuda.capturing():
-                self._forward_began = (clock, _cuda.mark(clock, timed=True))
-        self._forward_depth += 1  # last, since a beginning that has raised needs no end
-
-    @guarded
-    def end_forward(self) -> None:
-        self._forward_depth = max(self._forward_depth - 1, 0)
-        if self._forward_depth or self._forward_began is None:
-            return
-        (clock, began), self._forward_began = self._forward_began, None
-        if clock == "host":
-            self.add("forward", monotonic() - began)
-        elif not _cuda.capturing():
-            ended = _cuda.mark(clock, timed=True)
-            self.totals.add_later(ended, lambda: {"forward": began.elapsed_time(ended) / 1000})
 
     @guarded
     def begin_pause(self, name: str) -> None:
         """Pauses nest, and an end without a beginning is ignored."""
         if self.is_open and self._pauses.begin(name, now := monotonic()):
-            self.is_counting, self._forward_began, self._last_boundary = False, None, now
+            self.parts.pause()
+            self._add_host_counters(force=True)
+            self.is_counting, self._last_boundary = False, now
             self.on_pause()
             if self.trace:
                 self.trace.pause(name)
@@ -173,6 +165,8 @@ class Recorder:
     @guarded
     def end_pause(self) -> None:
         if self.is_open and self._pauses.end(now := monotonic()):
+            self.parts.resume()
+            self._add_host_counters(force=True)  # those of the pause, which are dropped
             self.is_counting, self._last_boundary = True, now
             self.on_pause()
             self.report()
@@ -180,7 +174,7 @@ class Recorder:
 
     def report(self) -> None:
         """Sends the totals of the steps that are complete."""
-        step, every = self._step, self.hello["log_every"]
+        began, step, every = monotonic(), self._step, self.hello["log_every"]
         self._next_report_step: int = step - step % every + every
         if step < self._last_warmup_step:
             self._next_report_step = min(self._next_report_step, self._last_warmup_step)
@@ -189,8 +183,28 @@ class Recorder:
         if self._unread_reports >= _READ_REPORTS:
             self._next_read_time = 0.0
         head = {"type": "step", "step": step, "t": self._last_boundary - self._opened_at, **self._pauses.fields}
-        steps, self.totals.ended, seq_len = self.totals.ended, [], self.hello.get("seq_len", 0)
-        self.totals.in_order(lambda: self.link.report({**head, **self.totals.fields(steps, seq_len)}))
+        self._add_host_counters(force=self._step <= self._last_warmup_step)
+        steps, self.totals.ended, marks = self.totals.ended, [], self.parts.take()
+        if self.parts.gpu:
+            self.overhead, self.parts.gpu.overhead = self.overhead + self.parts.gpu.overhead, 0.0
+        # The cost of a recording is paid once, and would hide what a step costs.
+        if steps and self.overhead > 0 and not any("recorded_steps" in each for each in steps[-2:]):
+            steps.append({"overhead": self.overhead})
+        last_event = next((mark[2] for mark in reversed(marks) if mark[2]), None) if self.parts.gpu else None
+        self.totals.in_order(partial(self._send, head, steps, marks), last_event)
+        if self.on_report:
+            self.on_report()
+        self.overhead = monotonic() - began if self.is_counting else 0.0
+
+    def _add_host_counters(self, force: bool) -> None:
+        grown = self._host and self._host.since_last(self._last_boundary, force)
+        if grown and self.is_counting:
+            self.totals.ended.append(grown)
+
+    def _send(self, head: dict[str, Any], steps: list[dict[Any, float]], marks: list[Mark]) -> None:
+        if len(marks) > 1:
+            steps.append(self.parts.seconds(marks))
+        self.link.report({**head, **self.totals.fields(steps, self.hello.get("seq_len", 0))})
 
     @guarded
     def poll(self) -> None:
@@ -241,4 +255,8 @@ class Recorder:
             self.trace.abandon()
         _rank.recorders.pop(self, None)
         self.is_open = self.is_counting = False
-        self._find_device = self._forward_began = None
+        self.parts.is_on, self._find_device = False, None
+        if self._host:
+            self._host.close()
+        while self.on_abandon:
+            guarded(self.on_abandon.pop())()

@@ -6,13 +6,15 @@ Importing this module does not import PyTorch.
 from __future__ import annotations
 
 import functools
+import importlib
 import operator
 import pkgutil
 import sys
 import traceback
+from types import FunctionType
 from typing import Any, Callable
 
-from mfud._guard import guarded, warn_once
+from mfud._guard import guarded, warn_of, warn_once
 
 NEWEST_KNOWN = (2, 16)
 # The hooks are only put in if all of these are there.
@@ -28,6 +30,14 @@ _FOR_HOOKS = {
     "PROXY_MODE": "torch._C:_TorchDispatchModeKey.PROXY",
     "FAKE_MODE": "torch._C:_TorchDispatchModeKey.FAKE",
     "without_dispatch_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "set_frame_compiler": "torch._C._dynamo.eval_frame:set_eval_frame",
+}
+# Without one of these, the part of the step or the pause that it shows is not seen.
+_FOR_TIMING = {
+    "run_backward": "torch.autograd:_engine_run_backward",
+    "recomputation": "torch.utils.checkpoint:_recomputation_hook.__init__",
+    "after_update": "torch.optim:Optimizer._optimizer_step_code",
+    "open_saved_file": "torch.serialization:_open_zipfile_writer",
 }
 # `measure` and `mfud.bench` raise where they miss one of these.
 _FOR_TOOLS = {
@@ -74,13 +84,15 @@ def can_be_hooked() -> bool:
     if not hasattr(getattr(sys.modules.get("torch"), "compiler", None), "is_compiling"):
         warn_once("training goes on untracked: it takes PyTorch 2.3 or newer, or a mfud.Tracker in the script")
         return False
-    for name, path in _FOR_HOOKS.items():
-        try:
-            get(name)
-        except (ImportError, AttributeError):
-            warn_once(f"training goes on untracked: this PyTorch has no {path}. Upgrade mfud, or use a mfud.Tracker.")
-            return False
-    return True
+    if path := _first_missing(_FOR_HOOKS):
+        warn_once(f"training goes on untracked: this PyTorch has no {path}. Upgrade mfud, or use a mfud.Tracker.")
+    return not path
+
+
+def is_ready_for_tracker_hooks() -> bool:
+    """Making an optimizer loads the compiler. Before that, a process is not training with PyTorch."""
+    has_compiler = "torch._dynamo.eval_frame" in sys.modules
+    return has_compiler and hasattr(sys.modules["torch"].compiler, "is_compiling") and not _first_missing(_FOR_HOOKS)
 
 
 def missing_for_recording() -> str | None:
@@ -106,15 +118,31 @@ def _first_missing(paths: dict[str, str]) -> str | None:
     return None
 
 
+def place_of(name: str) -> tuple[Any, str] | None:
+    """The module or class that holds one of `_FOR_TIMING`, and its name there."""
+    owner, _, attribute = _FOR_TIMING[name].replace(":", ".").rpartition(".")
+    try:
+        holder = pkgutil.resolve_name(owner)
+        return (holder, attribute) if hasattr(holder, attribute) else None
+    except (ImportError, AttributeError):
+        return None
+
+
+def compile_seconds() -> list[float]:
+    """Of each compilation that torch.compile has made."""
+    times = getattr(sys.modules.get("torch._dynamo.utils"), "compilation_time_metrics", {})
+    return times.get("_compile.compile_inner") or times.get("_compile.<locals>.compile_inner") or []
+
+
+def asks_if_compiling() -> Callable[[], bool]:
+    """PyTorch's own `is_compiling`, for a hook that cannot spare the time to look it up."""
+    return sys.modules["torch"].compiler.is_compiling  # type: ignore[no-any-return]
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. Any state touched then would recompile the graph, or break it."""
     ask = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)  # since PyTorch 2.3
     return ask is not None and ask()
-
-
-def is_first_pass() -> bool:
-    """Whether a call made now is work of its own. Activation checkpointing repeats calls during the backward pass."""
-    return bool(get("backward_pass_id")() == -1 and not get("is_jit_tracing")())
 
 
 def will_have_gradients() -> bool:
@@ -141,32 +169,49 @@ def keep_eager(*functions: Callable[..., Any]) -> None:
             compiler.skip_code(function.__code__)
 
 
-def for_call_slot(around: Callable[..., Any]) -> Callable[..., Any]:
-    """A value for `CALL_SLOT` that sends each eager call to `around(call, module, *args, **kwargs)`."""
+def keep_all_eager(*owners: Any) -> None:
+    """As `keep_eager`, for every function of these classes and modules."""
+    keep_eager(*(each for owner in owners for each in vars(owner).values() if isinstance(each, FunctionType)))
+
+
+def for_call_slot(around: Callable[..., Any], is_busy: list[bool]) -> Callable[..., Any]:
+    """A value for `CALL_SLOT` that sends each eager call to `around(call, module, *args, **kwargs)`.
+
+    While `is_busy` holds anything, calls are passed straight on.
+    """
+    is_compiling = asks_if_compiling()
 
     def divert(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_compiling() or is_busy:
             return module._call_impl(*args, **kwargs)
         return around(module._call_impl, module, *args, **kwargs)
 
-    keep_eager(divert, around, is_compiling)
+    keep_eager(divert, around)
     return divert
 
 
-def hook_safe(procedure: Callable[..., None]) -> Any:
-    """`procedure`, made safe to call from a hook: it raises nothing, and nothing of it is compiled or traced."""
+def hook_safe(procedure: Callable[..., None]) -> Callable[..., None]:
+    """`procedure`, made safe to call from an eager hook: it raises nothing, and nothing of it is compiled or traced."""
+    importlib.import_module("torch._dynamo")  # for `keep_eager`
+    set_frame_compiler, count_dispatch_modes = get("set_frame_compiler"), get("count_dispatch_modes")
 
-    @functools.wraps(procedure)
-    def outside_dispatch_modes(*args: Any) -> None:
-        if not get("count_dispatch_modes")():
-            return procedure(*args)
-        # A call under a tracer, or on fake tensors, is no training, and is passed over.
-        if all(get("get_dispatch_mode")(get(key)) is None for key in ("PROXY_MODE", "FAKE_MODE")):
-            # Selective checkpointing would record the operators that count a batch, and miss them when it recomputes.
-            with get("without_dispatch_modes")():
+    def safe(*args: Any) -> None:
+        compiler = set_frame_compiler(None)  # what `torch.compiler.disable` does, at a tenth of its cost
+        try:
+            if not count_dispatch_modes():
                 procedure(*args)
+            # A call under a tracer, or on fake tensors, is no training, and is passed over.
+            elif all(get("get_dispatch_mode")(get(key)) is None for key in ("PROXY_MODE", "FAKE_MODE")):
+                # Selective checkpointing would record the copy of a mask, and miss it when it recomputes.
+                with get("without_dispatch_modes")():
+                    procedure(*args)
+        except Exception as error:
+            warn_of(procedure.__name__.strip("_"), error)
+        finally:
+            set_frame_compiler(compiler)
 
-    return sys.modules["torch"].compiler.disable(guarded(outside_dispatch_modes))
+    keep_eager(safe)
+    return safe
 
 
 def fsdp2_state(module: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A rank's running totals, some of whose amounts are still being worked out on a GPU.
+"""A rank's running totals, some of whose amounts are worked out later: for a whole report at once, or on a GPU.
 
 Late amounts, step ends and reports take effect in the order in which they were made. Whatever follows an amount that
 the device has not reached waits behind it, so a report may leave late, but holds exactly the steps that it names.
@@ -11,10 +11,16 @@ from collections.abc import Mapping
 from typing import Any, Callable
 
 from mfud import _cuda
+from mfud._guard import warn_of
 
 COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float, "samples": float}
 """The totals that a script may give to `Tracker.add`, with their types."""
-TOTALS = {**COUNTS, "data_wait": float, "forward": float, "recorded_steps": int}
+TOTALS = {
+    *COUNTS,
+    *("data_wait", "forward", "backward", "optimizer", "generation", "between_steps"),
+    *("garbage_collection", "cpu_wait", "cpu_throttled", "allocator_calls", "allocator_retries"),
+    *("compilations", "compiling", "recomputed_steps", "precision_bits", "recorded_steps", "overhead"),
+}
 """Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""
 
 Group = tuple[str, str]
@@ -24,6 +30,8 @@ Group = tuple[str, str]
 _TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
 _MOST_WAITING = 65_536
+# Copies of masks are held until they are counted.
+_MOST_PUT_OFF = 32
 
 
 class Totals:
@@ -31,6 +39,8 @@ class Totals:
 
     def __init__(self) -> None:
         self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
+        self.is_overdue = False
+        """Whether something waits that should be done as soon as the device allows."""
         self.step: dict[Any, float] = {}
         """The sums of the step under way."""
         self.ended: list[dict[Any, float]] = []
@@ -40,39 +50,42 @@ class Totals:
     def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, float] | None = None) -> None:
         """Adds to the step under way, or to the sums of an earlier `step` that waits for these amounts."""
         sums = self.step if step is None else step
-        shown = {key: amounts.get("tokens", 0) for name, key in _TOKENS_WITH.items() if name in amounts}
-        for name, amount in {**amounts, **shown}.items():
+        for name, amount in amounts.items():
             key = name if group is None else (group, name)
             sums[key] = sums.get(key, 0) + amount
+            if name in _TOKENS_WITH:
+                key = _TOKENS_WITH[name] if group is None else (group, _TOKENS_WITH[name])
+                sums[key] = sums.get(key, 0) + amounts.get("tokens", 0)
 
-    def when_known(self, amounts: Mapping[str, Any], use: Callable[[Any, dict[Any, float]], None]) -> None:
-        """Calls `use` with the amounts as numbers and the sums of the step now under way, once a GPU has them."""
-        step = self.step
-        if any(map(_cuda.holds, amounts.values())):
-            event, read = _cuda.fetch(amounts)
-            self.in_order(lambda: use(read(), step), event)
-        else:
-            use({name: each.item() if hasattr(each, "item") else each for name, each in amounts.items()}, step)
-        self.catch_up()
+    def put_off(self, action: Callable[[], None], event: Any) -> None:
+        """Has `action` done by the next report, once the device has passed `event`.
 
-    def add_later(self, event: Any, read: Callable[[], Mapping[str, float]]) -> None:
-        """Adds the amounts that `read` gives to the step now under way, once the device has passed `event`."""
-        step = self.step
-        self.in_order(lambda: self.add(read(), None, step), event)
+        Between a step's operators the CPU's caches are cold, so ten actions in a row cost little more than one.
+        """
+        self.waiting.append((event, action))
+        if len(self.waiting) >= _MOST_PUT_OFF:
+            self.catch_up()
+            if len(self.waiting) > _MOST_WAITING:
+                self.waiting.pop()
+                raise RuntimeError("the device has stopped answering")
 
     def in_order(self, action: Callable[[], None], event: Any = None) -> None:
-        if event is None and not self.waiting:
-            action()
-        elif len(self.waiting) < _MOST_WAITING:
-            self.waiting.append((event, action))
-        else:
-            raise RuntimeError("the device has stopped answering")
+        """As `put_off`, but as soon as can be."""
+        self.is_overdue = True
+        self.put_off(action, event)
+        self.catch_up()
 
     def catch_up(self) -> None:
-        """Does all that waited for events which the device has now passed."""
-        if self.waiting and not _cuda.capturing():
-            while self.waiting and (self.waiting[0][0] is None or self.waiting[0][0].query()):
-                self.waiting.popleft()[1]()
+        """Does all that waited, up to the first event which the device has yet to pass."""
+        waiting = self.waiting
+        while waiting:
+            if (event := waiting[0][0]) is not None and (_cuda.capturing() or not event.query()):
+                return
+            try:
+                waiting.popleft()[1]()
+            except Exception as error:
+                warn_of("counting", error)
+        self.is_overdue = False
 
     def fields(self, steps: list[dict[Any, float]], seq_len: int) -> dict[str, Any]:
         """A report's totals, once these further `steps` are added."""

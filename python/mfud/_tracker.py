@@ -7,10 +7,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from mfud import _ending
-from mfud._rank import Owner
+from mfud import _ending, _parts, _torch
+from mfud._guard import guarded
+from mfud._rank import Owner, recorders
 from mfud._recorder import Recorder
 from mfud._torch import is_compiling
+from mfud.integrations import timing
 
 Batch = TypeVar("Batch")
 
@@ -54,6 +56,14 @@ class Tracker:
     ) -> None:
         options = {name: value for name, value in locals().items() if name != "self"}
         self._recorder = Recorder(Owner.SCRIPT, **options)
+        self._recorder.on_report = self._watch_pytorch
+        self._watch_pytorch()
+
+    @guarded
+    def _watch_pytorch(self) -> None:
+        if _torch.is_ready_for_tracker_hooks() and Owner.CALLBACK not in recorders.values():
+            self._recorder.on_report = None
+            timing.watch(self._recorder)
 
     def add(self, batch: Any = None, tokens: Any = None, **counts: Any) -> None:
         """Counts one micro-batch: a tensor, a dict of tensors, or plain numbers, which win over the batch's own.
@@ -72,24 +82,36 @@ class Tracker:
 
     def iterate(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yields the same batches, and times the wait for each."""
-        began = self._recorder.now()
-        for batch in batches:
-            self._recorder.add_time("data_wait", since=began)
-            yield batch
-            del batch  # or it would live on while the next one is loaded
-            began = self._recorder.now()
-        self._recorder.add_time("data_wait", since=began)
+        parts, batch = self._recorder.parts, []
+        source: Iterator[Batch] | None = None
+        while True:
+            has_begun = parts.begin(_parts.DATA)
+            try:
+                source = iter(batches) if source is None else source
+                batch.append(next(source))
+            except StopIteration:
+                return
+            finally:
+                if has_begun:
+                    parts.end()
+            yield batch.pop()  # a variable would keep it alive while the next one is loaded
+
+    def forward(self) -> contextlib.AbstractContextManager[None]:
+        """Times a forward pass by the device's clock. Where that cannot be read without a wait, it does nothing."""
+        return self._time(_parts.FORWARD)
+
+    def generation(self) -> contextlib.AbstractContextManager[None]:
+        """As `forward`, for sampling from a model by other means than transformers' `generate`."""
+        return self._time(_parts.GENERATION)
 
     @contextlib.contextmanager
-    def forward(self) -> Iterator[None]:
-        """Times a forward pass by the device's clock. Where that cannot be read without a wait, it does nothing."""
-        if not is_compiling():
-            self._recorder.begin_forward()
+    def _time(self, part: str) -> Iterator[None]:
+        has_begun = not is_compiling() and self._recorder.parts.begin(part)
         try:
             yield
         finally:
-            if not is_compiling():
-                self._recorder.end_forward()
+            if has_begun:
+                self._recorder.parts.end()
 
     @contextlib.contextmanager
     def pause(self, name: str) -> Iterator[None]:

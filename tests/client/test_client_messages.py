@@ -85,7 +85,8 @@ def test_messages_survive_back_pressure_whole_and_in_order(tracker, link, connec
     messages = until_closed(tracker, connection)
     assert notes(messages) == [0, 1, 2]
     assert all(message["text"] == LARGE for message in messages if message["type"] == "note")
-    assert messages[-2] == {"type": "step", "step": 6000, "t": 6000, "tokens": 6000 * 8000}
+    assert messages[-2].items() >= {"type": "step", "step": 6000, "t": 6000, "tokens": 6000 * 8000}.items()
+    assert "dropped_messages" not in messages[-2]
 
 
 @pytest.mark.parametrize(("text", "posted", "kept"), [("", 70, 64), (LARGE, 5, 3)], ids=["count", "bytes"])

@@ -1,9 +1,7 @@
 """What the client reads from real batches and models."""
 
 import collections
-import json
 import random
-import types
 
 import numpy
 import peft
@@ -13,8 +11,6 @@ import transformers
 from training.wire import BASE
 
 import mfud
-from mfud import _cuda, _device
-from mfud._totals import Totals
 
 pytest_plugins = ["training.fixtures"]
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("said")]
@@ -169,53 +165,6 @@ def test_mfu_is_of_real_tokens_and_hfu_of_slots(daemon, clock, batch, expected):
         clock.steps(tracker, 1, micro_batches=[])
     scrape = daemon.until("mfud_step", 10)
     assert (scrape.get("mfud_mfu_ratio"), scrape.get("mfud_hfu_ratio")) == pytest.approx(expected)
-
-
-def test_counts_that_a_device_has_not_reached_hold_back_what_follows_them():
-    class Event:
-        passed = False
-
-        def query(self):
-            return self.passed
-
-    totals, events, reports = Totals(), [Event(), Event()], []
-    for event in events:
-        totals.add_later(event, lambda: {"tokens": 5})
-        totals.add({"tokens": 1}, None)
-        ended, totals.step = totals.step, {}
-        totals.add({"tokens": 100}, None)
-        totals.in_order(lambda ended=ended: reports.append(totals.fields([ended], 0)["tokens"]))
-    events[1].passed = True
-    totals.catch_up()
-    assert reports == []
-    events[0].passed = True
-    totals.catch_up()
-    assert reports == [6, 112]
-
-
-def test_a_report_waits_for_a_gpu_and_holds_exactly_its_steps(recorder, said, clock, monkeypatch):
-    """The GPU is a double: every tensor is taken to be on it, and it reaches its events when the test says so."""
-    reached = []
-    event = types.SimpleNamespace(query=lambda: bool(reached), elapsed_time=lambda _: 250)
-    monkeypatch.setattr(_cuda, "holds", lambda value: isinstance(value, torch.Tensor))
-    monkeypatch.setattr(_cuda, "mark", lambda *_, **__: event)
-    monkeypatch.setattr(_device, "locate", lambda *_, **__: _device.Device({"name": "h100-sxm"}, 0))
-    batch = {"input_ids": IDS, "attention_mask": torch.tensor([[0, 0, 0, 1, 1, 1, 1, 1], [1] * 8])}
-    with recorder.tracker(log_every=2, warmup_steps=0, seq_len=8) as tracker, recorder.accept() as connection:
-        for _ in range(5):
-            tracker.add(batch)
-            tracker.add(IDS)
-            with tracker.forward():
-                clock.now += 0.1
-            tracker.step()
-        assert connection.recv(1 << 16).count(b"\n") == 2  # the hello and the baseline
-        reached.append(True)
-        tracker.step()
-        reports = [json.loads(line) for line in connection.recv(1 << 16).splitlines()]
-    totals = [[it[name] for name in ("step", "tokens", "slots", "length_squares", "forward")] for it in reports]
-    each = [13 + 16, 32, 25 + 64 + 128, 0.25]
-    assert totals == [[step, *(amount * min(step, 5) for amount in each)] for step in (2, 4, 6)]
-    assert said() == []
 
 
 def test_config_lora_and_recomputation_are_found_through_wrappers(recorder):

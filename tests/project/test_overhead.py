@@ -29,6 +29,7 @@ def test_the_benchmark_prints_the_manuals_rows_with_a_ratio_in_each():
     rows = [line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")][1:]
     for row in rows:
         is_slowdown = re.fullmatch(r"[+-][\d.]+% \(95%: .+ to .+\)", row[3])
-        assert is_slowdown or float(row[3].rstrip("x%").replace(",", "")) > 0, done.stdout
+        is_count = "operators" in row[1] or "own measure" in row[1]
+        assert is_slowdown or is_count or float(row[3].rstrip("x%").replace(",", "")) > 0, done.stdout
     manual = (ROOT / "docs/benchmarks.md").read_text().partition("## Results")[2].partition("\n## ")[0]
     assert titles(done.stdout) == titles(manual[manual.index("| Training") :])

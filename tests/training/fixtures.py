@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from mfud import _guard, _rank, _recorder
+from mfud import _guard, _parts, _rank, _recorder
 from training.wire import Clock, Recorder
 
 
@@ -19,7 +19,8 @@ def recorder():
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(_recorder, "monotonic", lambda: clock.now)
+    for module in (_recorder, _parts):
+        monkeypatch.setattr(module, "monotonic", lambda: clock.now)
     return clock
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import mfud
+from mfud._totals import COUNTS
 from support.process import ROOT
 
 CLIENT_ENV = {**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/tests"}
@@ -44,12 +45,12 @@ class Recorder:
         return self.messages()[0]
 
     def totals(self, *batches, **options):
-        """The last report after one step over these micro-batches."""
+        """The counts in the last report, after one step over these micro-batches."""
         with self.tracker(**{"device": "cpu", **options}) as tracker:
             for batch in batches:
                 tracker.add(batch)
             tracker.step()
-        return {name: total for name, total in self.messages()[-2].items() if name not in ("type", "step", "t")}
+        return {name: total for name, total in self.messages()[-2].items() if name in COUNTS or name == "parts"}
 
     def close(self):
         self._server.close()

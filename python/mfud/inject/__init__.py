@@ -8,6 +8,7 @@ from typing import Any, Callable
 from mfud import _job, _torch
 from mfud._guard import guarded, warn_if_newer
 from mfud.inject.loop import PlainLoop
+from mfud.integrations import timing
 from mfud.integrations.lightning import Hooks
 from mfud.integrations.patches import Patches
 
@@ -54,6 +55,19 @@ class DeepSpeed(Framework):
         self.patches.wrap(module.DeepSpeedEngine, "step", _PYTORCH.loop.as_one_update)
 
 
+class Safetensors(Framework):
+    """A script may import it only when it first saves."""
+
+    module, newest_known = "safetensors.torch", (0,)
+
+    def attach(self, module: Any) -> None:
+        timing.look_again()
+
+
+class DistributedCheckpoint(Safetensors):
+    module = "torch.distributed.checkpoint.state_dict_saver"
+
+
 class Transformers(Framework):
     module, newest_known = "transformers.trainer", (5,)
 
@@ -85,7 +99,15 @@ class PyTorchLightning(Lightning):
 
 
 _PYTORCH = PyTorch()
-FRAMEWORKS = [_PYTORCH, DeepSpeed(), Transformers(), Lightning(), PyTorchLightning()]
+FRAMEWORKS = [
+    _PYTORCH,
+    DeepSpeed(),
+    Safetensors(),
+    DistributedCheckpoint(),
+    Transformers(),
+    Lightning(),
+    PyTorchLightning(),
+]
 
 
 def attach(name: str, module: Any) -> None:

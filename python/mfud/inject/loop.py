@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
-from mfud import _model, _rank, _torch
+from mfud import _model, _parts, _rank, _torch
 from mfud._guard import guarded, warn_once
 from mfud.inject.evaluation import Evaluation
 from mfud.inject.turns import Turns
@@ -49,6 +49,8 @@ class PlainLoop:
         self._patches = patches
         self._state = State.IDLE
         self._new_optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._is_searching = False
+        """Whether there may be any, which is quicker to ask in each step."""
         self._compiled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._first_sizes: dict[int, int] = {}
         """Of the weights that the new optimizers were made with, which some libraries swap for master weights."""
@@ -76,7 +78,7 @@ class PlainLoop:
             return
         if not self._has_update_hook:
             self._hook_updates()
-        self._new_optimizers[id(optimizer)] = optimizer
+        self._new_optimizers[id(optimizer)], self._is_searching = optimizer, True
         self._first_sizes.update(_sizes(_parameters([optimizer])))
         self._searched.clear()
         self._turns.add(optimizer)
@@ -97,32 +99,37 @@ class PlainLoop:
         finally:
             self._held_updates = None
             if updates:
+                if self._session:
+                    self._session.recorder.parts.mark(
+                        _parts.UPDATED
+                    )  # what follows the last update is the library's too
                 guarded(self._updated)(updates[0])
 
     def _hook_updates(self) -> None:
         self._has_update_hook = True
-        updated = _torch.hook_safe(self._updated)
+        updated, is_compiling = _torch.hook_safe(self._updated), _torch.asks_if_compiling()
 
         def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if not _torch.is_compiling():
+            if not is_compiling():
                 updated(optimizer)
 
-        _torch.keep_eager(hook, _torch.is_compiling)
+        _torch.keep_eager(hook)
         self._patches.callback(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook).remove)
         atexit.register(self._warn_if_stepless)
 
-    def _model_called(self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ending | None:
-        inner = self._model and self._model()
-        if _torch.will_have_gradients():
+    def _model_called(
+        self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], has_gradients: bool
+    ) -> Ending | None:
+        if has_gradients and (self._is_searching or self._state is State.UPDATES_ONLY):
             if self._new_optimizers and id(module) not in self._searched:
                 self._search(module)
-            elif self._state is State.UPDATES_ONLY and inner is not None and _model.unwrapped(module) is inner:
+            elif self._state is State.UPDATES_ONLY and self._model and _model.unwrapped(module) is self._model():
                 self._enter(State.WATCHING_AGAIN, module, 0)
         if self._session is None:
             return None
         if self._session.batches == _MOST_BATCHES_IN_A_STEP:
             warn_once(_NO_UPDATES)
-        return self._session.call(calls, module, args, kwargs)
+        return self._session.call(calls, module, args, kwargs, has_gradients)
 
     def _search(self, module: Any) -> None:
         """Begins a run if this is a model of the new optimizers, and not the one that is being watched."""
@@ -141,7 +148,7 @@ class PlainLoop:
 
     def _end_search(self) -> None:
         self._new_optimizers.clear()
-        self._first_sizes, self._searched = {}, set()
+        self._first_sizes, self._searched, self._is_searching = {}, set(), False
 
     def _stop(self) -> None:
         """Goes back to IDLE."""
@@ -164,10 +171,9 @@ class PlainLoop:
         self._session = session if session.recorder.is_open else None
         if self._session and state is not State.UPDATES_ONLY:
             evaluation = Evaluation(session)
-            session.before_call, session.before_fetch = (
-                evaluation.before_call,
-                _torch.hook_safe(evaluation.before_fetch),
-            )
+            session.before_call = evaluation.before_call
+            if session.timing:
+                session.timing.before_fetch = _torch.hook_safe(evaluation.before_fetch)
 
     def _end_session(self) -> None:
         if self._session:
@@ -213,11 +219,11 @@ class PlainLoop:
             self._step()
             if is_new:
                 # Other optimizers' parameters may have outweighed the model's, so look for a step without them.
-                self._new_optimizers[id(optimizer)] = optimizer
+                self._new_optimizers[id(optimizer)], self._is_searching = optimizer, True
 
     def _step(self) -> None:
         self._steps_since_new_optimizer += 1
-        if self._new_optimizers:
+        if self._is_searching:
             self._end_search()
         if self._session:
             self._session.step()

@@ -8,6 +8,8 @@ import sys
 _WATCHED = (
     "torch",
     "deepspeed.runtime.engine",
+    "safetensors.torch",
+    "torch.distributed.checkpoint.state_dict_saver",
     "transformers.trainer",
     "lightning.pytorch.trainer.trainer",
     "pytorch_lightning.trainer.trainer",

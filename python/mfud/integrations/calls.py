@@ -8,17 +8,20 @@ passes it by.
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 from collections.abc import Iterable
+from threading import get_ident
 from typing import Any, Callable
 
 from mfud import _model, _torch
 from mfud.integrations.patches import Patches
 
 Ending = Callable[[], None]
-Listener = Callable[["Calls", Any, tuple[Any, ...], dict[str, Any]], "Ending | None"]
-"""Told of a model's call just before it. What it returns is called just after."""
+Listener = Callable[["Calls", Any, tuple[Any, ...], dict[str, Any], bool], "Ending | None"]
+"""Told of a model's call just before it, and whether it will have gradients.
+
+What it returns is called just after, and must be safe in a hook.
+"""
 
 
 class Calls:
@@ -32,14 +35,17 @@ class Calls:
         self._listener = listener
         self._thread: int | None = None
         """The one that trains. Others, which may prepare data with a model, run beside it."""
-        self._is_in_call = False
+        self._in_call: list[bool] = []
+        """Holds an item during a model's call."""
         self._ending: Ending | None = None
         self._is_model: dict[int, tuple[weakref.ref[Any], bool]] = {}
         self._skipped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._wrapped: set[type] = set()
-        self._begin, self._end = _torch.hook_safe(self._begin_call), _torch.hook_safe(self._end_call)
-        module = sys.modules["torch"].nn.Module
-        self._divert = _torch.for_call_slot(self._around)
+        self._begin = _torch.hook_safe(self._begin_call)
+        self._module = module = sys.modules["torch"].nn.Module
+        self._is_grad_enabled = sys.modules["torch"].is_grad_enabled
+        self._backward_pass_id, self._is_jit_tracing = _torch.get("backward_pass_id"), _torch.get("is_jit_tracing")
+        self._divert = _torch.for_call_slot(self._around, self._in_call)
         self.patches.set(module, _torch.CALL_SLOT, self._divert)
         self.patches.notify(module, "compile", after=lambda each: self.include_compiled([each]))
         self.patches.callback(self._stop_skipping)
@@ -56,38 +62,37 @@ class Calls:
             self._note(module, is_model=False)
 
     def _around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._is_in_call or self._thread not in (None, threading.get_ident()):
+        if self._in_call or (self._thread and self._thread != get_ident()):
             return call(*args, **kwargs)
         known = self._is_model.get(id(module))
         if known is None or known[1]:
-            self._begin(module, args, kwargs)
-        if not self._is_in_call:
+            self._begin(module, args, kwargs, known)
+        if not self._in_call:
             return call(*args, **kwargs)
         try:
             return call(*args, **kwargs)
         finally:
-            self._is_in_call = False
-            if self._ending:
-                self._end()
+            self._in_call.clear()
+            ending, self._ending = self._ending, None
+            if ending:
+                ending()
 
-    def _begin_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not _torch.is_first_pass() or _is_redirected(module, args):
+    def _begin_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], known: Any) -> None:
+        if self._backward_pass_id() != -1 or self._is_jit_tracing():
+            return  # activation checkpointing repeats calls during the backward pass
+        # TRL has a model's call run a function of its own, which is given the model and makes the real calls.
+        if args and isinstance(args[0], self._module) and args[0] in _model.layers(module):
             return
-        if id(module) not in self._is_model:
+        if known is None:
             self._note(module, is_model=False)  # which stands if the question raises
-            self._note(module, _is_model(module))
-            if self._is_model[id(module)][1]:
-                self._skip_layers(module)
-        if self._is_model[id(module)][1]:
-            if _torch.will_have_gradients():
-                self._thread = threading.get_ident()
-            self._is_in_call, self._ending = True, None
-            self._ending = self._listener(self, module, args, kwargs)
-
-    def _end_call(self) -> None:
-        ending, self._ending = self._ending, None
-        if ending:
-            ending()
+            if not _is_model(module):
+                return
+            self._note(module, is_model=True)
+            self._skip_layers(module)
+        if has_gradients := self._is_grad_enabled() or _torch.will_have_gradients():
+            self._thread = get_ident()
+        self._in_call.append(True)
+        self._ending = self._listener(self, module, args, kwargs, has_gradients)
 
     def _note(self, module: Any, is_model: bool) -> None:
         known, key = self._is_model, id(module)
@@ -111,11 +116,6 @@ class Calls:
         for module in list(self._skipped.values()):
             if vars(module).get(_torch.CALL_SLOT, True) is None:
                 del vars(module)[_torch.CALL_SLOT]
-
-
-def _is_redirected(module: Any, args: tuple[Any, ...]) -> bool:
-    """TRL has a model's call run a function of its own, which is given the model and makes the real calls."""
-    return bool(args) and isinstance(args[0], sys.modules["torch"].nn.Module) and args[0] in _model.layers(module)
 
 
 def _is_model(module: Any) -> bool:

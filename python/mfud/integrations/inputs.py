@@ -20,9 +20,9 @@ _LOGIT_GRADES = 8
 
 class Fed(NamedTuple):
     counts: dict[str, Any]
-    """As in the `calls` of a report. Those that depend on a mask's values may still be on a GPU."""
+    """As in the `calls` of a report, as far as shapes tell."""
     totals: tuple[str, ...]
-    """The counts that are measured, not assumed, and so enter the rank's own totals in a training call."""
+    """Those that are measured, not assumed, and so enter the rank's own totals in a training call."""
     size: int
     """Of one sample: its length, or its numbers."""
     keys: int
@@ -30,6 +30,8 @@ class Fed(NamedTuple):
     form: tuple[Any, ...]
     """What else changes the work: which inputs there are, and the call's switches."""
     is_cached: bool = False
+    later: _batch.Later = _batch.Later()
+    """The counts that take a look at the values. They are all measured."""
 
 
 def argument_names(module: Any) -> list[str]:
@@ -40,9 +42,21 @@ def argument_names(module: Any) -> list[str]:
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def read(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any], config: Any) -> Fed:
-    """`names` are those of the model's positional parameters, and `config` is its config if it has one."""
-    fields = _fields(names, args, kwargs)
+def signature(fields: Mapping[str, Any], tensor: type) -> tuple[Any, ...] | None:
+    """All that `read` goes by, so that it need not be asked twice. None for a call with a cache, which grows."""
+    if fields.get("past_key_values") is not None:
+        return None
+    forms = [
+        (key, value.shape, value.dtype, value.requires_grad)  # type: ignore[attr-defined]
+        for key, value in fields.items()
+        if isinstance(value, tensor) and not value.is_nested  # type: ignore[attr-defined]
+    ]
+    kept = fields.get("logits_to_keep")
+    return kept if type(kept) is int else None, *forms
+
+
+def read(fields: Mapping[str, Any], config: Any) -> Fed:
+    """`config` is the model's, if it has one."""
     tensors = {name: value for name, value in fields.items() if _is_tensor(value) and value.ndim}
     main = next((tensors[key] for key in _TOKEN_KEYS if key in tensors), next(iter(tensors.values()), None))
     if main is None:
@@ -50,29 +64,27 @@ def read(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any], con
     form = (main.requires_grad, main.ndim, _kept_logits(fields.get("logits_to_keep"), main))
     decoder = next((tensors[key] for key in _DECODER_KEYS if key in tensors), None)
     counts: dict[str, Any] = {"calls": 1, "samples": main.shape[0]}
+    has_decoder = False
     if decoder is not None and getattr(config, "is_encoder_decoder", False) is True:
-        counts.update(_batch.decoder_counts(fields), decoder_slots=decoder.numel())
+        has_decoder = True
+        counts.update(decoder_tokens=decoder.numel(), decoder_slots=decoder.numel())
     if not _holds_tokens(main, tensors):
         counts["elements"] = main.numel()
         if length := _patches(main, config):
             slots = len(main) * length
             counts.update(tokens=slots, slots=slots, length_squares=slots * length)
-        return Fed(counts, ("samples", *(_TOTALS if length else ())), math.prod(main.shape[1:]), length, form)
+        totals, later = ("samples", *(_TOTALS if length else ())), _batch.later(tensors, (), 1, has_decoder)
+        return Fed(counts, totals, math.prod(main.shape[1:]), length, form, False, later)
 
     shape = tuple(main.shape[:2] if main.is_floating_point() else main.shape)
     slots, length, past = math.prod(shape), shape[-1], _cached_length(fields.get("past_key_values"))
-    counts.update(samples=slots // max(length, 1), slots=slots)
-    # With a cache the mask covers the past too, and generation makes too many calls to look at each.
-    seen = (
-        {"tokens": slots, "length_squares": slots * (past + length)}
-        if past
-        else _batch.sequence_counts(fields, shape, 1)
-    )
-    counts.update({"length_squares": slots * length, **seen})
+    counts.update(samples=slots // max(length, 1), tokens=slots, slots=slots, length_squares=slots * (past + length))
     if elements := sum(tensors[key].numel() for key in _MEDIA_KEYS if key in tensors):
         counts["elements"] = elements
-    totals = ("samples", "decoder_tokens", *seen)
-    return Fed(counts, totals, length, past + length, (*form, bool(elements)), bool(past))
+    # With a cache the mask covers the past too, and generation makes too many calls to look at each.
+    later = _batch.later(tensors, () if past else shape, 1, has_decoder)
+    totals = ("samples", "decoder_tokens", *(("tokens", "length_squares") if past else ()))
+    return Fed(counts, totals, length, past + length, (*form, bool(elements)), bool(past), later)
 
 
 def batch_of(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -99,10 +111,13 @@ def _patches(images: Any, config: Any) -> int:
     return int((images.shape[2] // patch) * (images.shape[3] // patch) + 1)
 
 
-def _fields(names: list[str], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments by name, in the order of the parameters, with the members of a batch among them."""
-    named = {**dict(zip([*names, *map(str, range(_MOST_ARGUMENTS))], args)), **kwargs}
-    fields = {**{name: named[name] for name in names if name in named}, **named}
+def fields_of(names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments by name, with the members of a batch among them. `names` are the model's positional parameters."""
+    if "input_ids" in kwargs and not args and kwargs["input_ids"] is not None:
+        return kwargs  # the usual call, for which the order does not matter
+    fields = dict(zip(names if len(args) <= len(names) else [*names, *map(str, range(_MOST_ARGUMENTS))], args))
+    if kwargs:
+        fields = {**fields, **{name: kwargs[name] for name in names if name in kwargs}, **kwargs}
     first = next(iter(fields.values()), None)
     if first is not None and not _is_tensor(first) and not any(_is_tensor(fields.get(key)) for key in _TOKEN_KEYS):
         return {**_batch.fields_of(first), **fields}

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mfud import _job, _model, _torch
-from mfud.integrations import discovery, inputs
+from mfud.integrations import discovery, inputs, setup
 
 MOST_KINDS = 32
 # Calls whose samples are within a factor of two of the first one's size are priced from the same recording.
@@ -19,6 +19,10 @@ _NEAR = math.log(2.0)
 _MOST_SIZES = 4
 _TABLES = ("pos", "emb", "token", "bias", "table", "quer", "latent", "wpe", "wte")
 _MOST_MATRICES = 4096
+_MOST_SIGNATURES = 4096
+# Looking at every weight costs a short step too much. Once they have stayed as they were for so many calls, it is done
+# only this often, so a first change may be noticed that much later.
+_CALLS_TO_SETTLE, _SECONDS_BETWEEN_LOOKS = 200, 0.1
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 _requires_grad = operator.attrgetter("requires_grad")
 
@@ -45,20 +49,42 @@ class Callee:
         """Whether it may run attention in a kernel that no recording shows."""
         self._parameters = [weakref.ref(each) for each in inner.parameters()]
         self._structure = hash((type(inner), *(tuple(each.shape) for each in inner.parameters())))
-
-    def state(self) -> tuple[int, bytes]:
+        self._tensor = sys.modules["torch"].Tensor
+        self._known_inputs: dict[Any, inputs.Fed] = {}
+        self._looks, self._has_changed, self.next_look = 0, False, 0.0
+        self.state = (self._structure, b"")
         """Changes when weights are frozen or an adapter is switched. Equal layers that are called in turn share it."""
+        self.has_trained_weights = False
+        self.precision_bits = 0
+
+    def fed(self, fields: dict[str, Any]) -> inputs.Fed:
+        signature = inputs.signature(fields, self._tensor)
+        fed = self._known_inputs.get(signature)
+        if fed is None:
+            fed = inputs.read(fields, self.config)
+            if signature and len(self._known_inputs) < _MOST_SIGNATURES:
+                self._known_inputs[signature] = fed
+        return fed
+
+    def look_at_weights(self, now: float) -> None:
+        """Brings `state` and `precision_bits` up to date. It is due at `next_look`."""
         parameters = [each() for each in self._parameters]
-        if any(each is None for each in parameters):
+        if id(None) in map(id, parameters):
             parameters = list(self.inner().parameters())  # type: ignore[union-attr]
             self._parameters = list(map(weakref.ref, parameters))
-        return self._structure, bytes(map(_requires_grad, parameters))
+        trained = bytes(map(_requires_grad, parameters))
+        self._has_changed |= self._looks > 0 and trained != self.state[1]
+        self._looks += 1
+        self.state, self.has_trained_weights = (self._structure, trained), 1 in trained
+        if self.has_trained_weights and sys.modules["torch"].is_grad_enabled():
+            self.precision_bits = setup.precision_bits(parameters[trained.index(1)])
+        is_settled = self._looks >= _CALLS_TO_SETTLE and not self._has_changed
+        self.next_look = now + _SECONDS_BETWEEN_LOOKS if is_settled else 0.0
 
 
 class Call(NamedTuple):
     callee: Callee
     fed: inputs.Fed
-    state: tuple[int, bytes]
     trains: bool
     """Whether a backward pass can go through it."""
     is_main: bool
@@ -115,8 +141,10 @@ class Kinds:
     def of(self, call: Call, declared: Mapping[str, Any]) -> Kind | None:
         """None once there are too many kinds."""
         fed = call.fed
-        family = (call.state, call.trains, fed.form, fed.is_cached)
+        family = (call.callee.state, call.trains, fed.form, fed.is_cached)
         sizes = self._by_family.get(family, [])
+        if len(sizes) == 1 and sizes[0].size <= 2 * fed.size <= 4 * sizes[0].size:
+            return sizes[0]  # the usual case of what follows
         nearest = min(sizes, key=lambda kind: _distance(kind.size, fed.size), default=None)
         is_full = len(self.all) >= MOST_KINDS - 1  # the last is kept for all further ones
         if nearest and (is_full or len(sizes) >= _MOST_SIZES or _distance(nearest.size, fed.size) <= _NEAR):

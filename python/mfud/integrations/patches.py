@@ -1,4 +1,4 @@
-"""Wrappers around the methods of classes, which can be taken off again.
+"""Wrappers around the methods of classes and the functions of modules, which can be taken off again.
 
 They go on classes and never on instances, so that a model that is copied, pickled or scripted holds nothing of mfud.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-import sys
 import types
 from typing import Any, Callable
 
@@ -26,6 +25,20 @@ class Patches(contextlib.ExitStack):
         detour = _Detour(around)
         wrapper = _wrapper(cls, name, detour)
         self.set(cls, name, wrapper)
+        self.callback(setattr, detour, "around", None)
+        _torch.keep_eager(wrapper, around)
+
+    def wrap_function(self, module: Any, name: str, around: Callable[..., Any]) -> None:
+        """Sends calls of a module's function to `around(function, *args, **kwargs)`."""
+        detour, function, is_compiling = _Detour(around), getattr(module, name), _torch.asks_if_compiling()
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or (around := detour.around) is None:
+                return function(*args, **kwargs)
+            return around(function, *args, **kwargs)
+
+        self.set(module, name, wrapper)
         self.callback(setattr, detour, "around", None)
         _torch.keep_eager(wrapper, around)
 
@@ -68,7 +81,7 @@ def _wrapper(cls: type[Any], name: str, detour: _Detour) -> Callable[..., Any]:
 
     So the wrapper has none of this module's globals: its copy only passes calls on, and loads where there is no mfud.
     """
-    own, is_compiling = vars(cls).get(name), sys.modules["torch"].compiler.is_compiling
+    own, is_compiling = vars(cls).get(name), _torch.asks_if_compiling()
 
     def wrapper(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(super(cls, instance), name) if own is None else own.__get__(instance, cls)

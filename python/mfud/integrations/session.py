@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 import weakref
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any, Callable
 
-from mfud import _batch, _model, _torch
+from mfud import _batch, _model, _parts, _torch
 from mfud._guard import warn_if_newer, warn_once
 from mfud._measure import Measurement
 from mfud._rank import Owner
 from mfud._recorder import Recorder
-from mfud.integrations import inputs, setup
+from mfud.integrations import inputs, setup, timing
 from mfud.integrations.calls import Calls, Ending
 from mfud.integrations.kinds import Call, Callee
 from mfud.integrations.patches import Patches
@@ -44,17 +43,13 @@ class Session:
         """The models that were called in the step under way."""
         self.before_call: Callable[[bool], None] | None = None
         """Called before each call of the main model that is training (True) or in evaluation mode (False)."""
-        self.before_fetch: Callable[[bool], None] | None = None
-        """Called before each wait for a DataLoader, with whether that begins a new pass over it."""
         self._tokens_per_step = options.pop("tokens_per_step", None)
         self._counts_tokens = self._tokens_per_step is None
-        self._has_checked_batch = self._has_seen_loader = False
+        self._has_checked_batch = self._is_timing_call = False
         self._callees: dict[int, tuple[weakref.ref[Any], Callee]] = {}
         self._main: Callee | None = None
         self._own_weights = frozenset(map(id, model.parameters())) if _model.is_module(model) else frozenset()
         self._has_declared_model = "model" in declared
-        self._thread = threading.get_ident()
-        self._fetching = False
         if "parallel" not in declared and self._counts_tokens and (library := setup.splitter()):
             self._counts_tokens = False
             warn_once(
@@ -68,10 +63,9 @@ class Session:
         self.recorder = Recorder(owner, **options, calls={} if prices_calls else None)
         self._work = Work(self.recorder, declared) if prices_calls and self.recorder.is_open else None
         self.recorder.on_close = self._close
+        self.timing = timing.watch(self.recorder)
+        self._end_recorded_call = _torch.hook_safe(self._end_call)
         self.await_batch()
-        if self.recorder.is_open:
-            self.patches.wrap(sys.modules["torch"].utils.data.DataLoader, "__iter__", self._time_fetch)
-            self.patches.wrap(_torch.get("LoaderIterator"), "__next__", self._time_fetch)
 
     def _close(self) -> None:
         self.patches.close()
@@ -88,47 +82,57 @@ class Session:
         # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
         return bool(self._main and self._main.has_trained and not getattr(self._main.inner(), "training", True))
 
-    def call(self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ending | None:
+    def call(
+        self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], has_gradients: bool
+    ) -> Ending | None:
         """Takes in a model's call that is about to be made."""
-        if not self.recorder.is_open:
+        recorder, began = self.recorder, monotonic()
+        if not recorder.is_open:
             return None
-        callee, has_gradients = self._callee(calls, module), _torch.will_have_gradients()
-        state = callee.state()
-        has_trained_weights = has_gradients and any(state[1])
+        callee = known[1] if (known := self._callees.get(id(module))) else self._callee(calls, module)
+        if began >= callee.next_look:
+            callee.look_at_weights(began)
+        has_trained_weights = has_gradients and callee.has_trained_weights
         if has_trained_weights and callee is not self._main and self._standing(callee) > self._standing(self._main):
             self._main = callee
-        is_main = callee is self._main
-        is_evaluating = is_main and self.is_in_evaluation_mode()
+        is_main, is_training = callee is self._main, getattr(callee.inner(), "training", True)
+        is_evaluating = is_main and callee.has_trained and not is_training
         is_batch = is_main and has_trained_weights and not is_evaluating
         if self.before_call and (is_batch or is_evaluating):
             self.before_call(is_batch)
-        if not self.recorder.is_counting:
+        if not recorder.is_counting:
             return None
         self.called.add(callee)
-        if self._work:
-            fed = inputs.read(callee.names, args, kwargs, callee.config)
+        part, work = _parts.FORWARD, self._work
+        if work:
+            fed = callee.fed(fields := inputs.fields_of(callee.names, args, kwargs))
             if is_batch and self._has_declared_model and "tokens" not in fed.counts and not self.steps:
-                self._work.forget_calls()  # the user's own config says what the tokens of this input are
-                self._work = None
+                work.forget_calls()  # the user's own config says what the tokens of this input are
+                work = self._work = None
             else:
                 trains = (has_trained_weights and not is_evaluating) or (has_gradients and any(fed.form[:1]))
-                self._work.begin_call(Call(callee, fed, state, trains, is_main, is_evaluating and not self.batches))
-        if not is_batch:
-            return self._work.end_call if self._work else None
-        callee.has_trained = getattr(callee.inner(), "training", True)
-        if self._work:
-            self.batches += 1
-        else:
-            self.add(inputs.batch_of(callee.names, args, kwargs))
-        self.recorder.begin_forward()
-        return self._end_batch
+                work.begin_call(Call(callee, fed, trains, is_main, is_evaluating and not self.batches), fields)
+                part = _parts.GENERATION if fed.is_cached and not trains else part
+        if is_batch:
+            callee.has_trained, recorder.totals.step["precision_bits"] = is_training, callee.precision_bits
+            if work:
+                self.batches += 1
+            else:
+                self.add(inputs.batch_of(callee.names, args, kwargs))
+                began = monotonic()  # the recorder has timed that itself
+        self._is_timing_call = recorder.parts.begin(part)
+        recorder.overhead += monotonic() - began
+        if work and work.is_recording:
+            return self._end_recorded_call
+        return recorder.parts.end if self._is_timing_call else None
 
     def _standing(self, callee: Callee | None) -> tuple[bool, int]:
         """The main model is the largest trained part of the one that the session began with, or else of any."""
         return (not self._own_weights.isdisjoint(callee.parameter_ids), callee.trained_size) if callee else (False, -1)
 
-    def _end_batch(self) -> None:
-        self.recorder.end_forward()
+    def _end_call(self) -> None:
+        if self._is_timing_call:
+            self.recorder.parts.end()
         if self._work:
             self._work.end_call()
 
@@ -187,24 +191,10 @@ class Session:
         (self._work or self.recorder).step()
 
     def await_batch(self) -> None:
-        self._idle_since = self.recorder.now()
+        if self.timing and not self.timing.has_seen_loader:
+            self.recorder.parts.mark(_parts.AWAITING)
 
     def batch_arrived(self) -> None:
         """For data that come from no DataLoader, the wait is all of the framework's time since `await_batch`."""
-        if not self._has_seen_loader:
-            self.recorder.add_time("data_wait", since=self._idle_since)
-
-    def _time_fetch(self, fetch: Callable[..., Any], source: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # A thread that prefetches keeps nobody waiting, and a loader may draw from another.
-        if self._fetching or threading.get_ident() != self._thread:
-            return fetch(*args, **kwargs)
-        if self.before_fetch:
-            self.before_fetch(not hasattr(source, "__next__"))
-        self._fetching = True
-        self._has_seen_loader |= self.recorder.is_counting
-        began = self.recorder.now()
-        try:
-            return fetch(*args, **kwargs)
-        finally:
-            self._fetching = False
-            self.recorder.add_time("data_wait", since=began)
+        if self.timing and not self.timing.has_seen_loader:
+            self.recorder.parts.was_waiting_for_data()

@@ -21,6 +21,7 @@ _LIGHTNING_MIXED = {
     "transformer-engine-float16": "fp8",
 }
 # Each rank of these holds a part of the model, and only the script knows which.
+_TF32_BITS = 19
 _SPLITTERS = ("torch.distributed.pipelining", "megatron.core", "neuronx_distributed")
 
 
@@ -40,7 +41,6 @@ def checked(options: dict[str, Any]) -> dict[str, Any]:
 
 def precision(model: Any, mixed: str | None = None) -> str | None:
     """The format of the model's matrix products. `mixed` is what a framework casts to around the forward pass."""
-    torch = sys.modules["torch"]
     sizes: Counter[tuple[Any, str]] = Counter()
     for parameter in model.parameters():
         if parameter.is_floating_point():
@@ -54,12 +54,20 @@ def precision(model: Any, mixed: str | None = None) -> str | None:
     if not mixed and getattr(_accelerate_state(), "mixed_precision", None) in ("bf16", "fp16", "fp8"):
         mixed = _accelerate_state().mixed_precision
     found = mixed or _PRECISIONS.get(str(_autocast(device) or fsdp_dtype or dtype))
-    if found == "fp32" and device == "cuda":
-        matmul = torch.backends.cuda.matmul
-        # Reading the older switch raises once the newer has been set.
-        tf32 = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
-        return "tf32" if tf32 else found
-    return found
+    return "tf32" if found == "fp32" and device == "cuda" and _allows_tf32() else found
+
+
+def precision_bits(weight: Any) -> int:
+    """The width of a product with this weight, if it were made now. It tells when the precision changes."""
+    device = "cuda" if weight.is_cuda else "cpu"
+    bits: int = 8 * (_autocast(device) or weight.dtype).itemsize
+    return _TF32_BITS if bits == 32 and weight.is_cuda and _allows_tf32() else bits
+
+
+def _allows_tf32() -> bool:
+    matmul = sys.modules["torch"].backends.cuda.matmul
+    # Reading the older switch raises once the newer has been set.
+    return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
 
 
 def lightning_mixed(plugin: Any) -> str | None:

@@ -6,12 +6,14 @@ The daemon counts a recording and answers with rates. These go into the hello, s
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic, sleep
 from typing import Any, Callable
 
-from mfud import _cuda
+from mfud import _batch, _cuda
 from mfud._recorder import Recorder
 from mfud.integrations import observer
+from mfud.integrations.inputs import Fed
 from mfud.integrations.kinds import MOST_KINDS, Call, Kind, Kinds
 from mfud.integrations.observer import Observer
 
@@ -55,25 +57,31 @@ class Work:
         self._connection: Any = None
         """The one on which answers are awaited."""
 
-    def begin_call(self, made: Call) -> None:
-        fed, totals = made.fed, made.fed.totals if made.is_main and made.trains else ()
+    @property
+    def is_recording(self) -> bool:
+        return self._observer is not None
+
+    def begin_call(self, made: Call, fields: Mapping[str, Any]) -> None:
+        """`fields` are the call's arguments."""
+        fed, totals, known_kinds = made.fed, self._recorder.totals, len(self._kinds.all)
         self._sees_training |= made.trains
-        known_kinds = len(self._kinds.all)
         kind = self._kinds.of(made, self._declared)
         self._has_news |= len(self._kinds.all) > known_kinds or (kind is None and not self._has_overflowed)
         self._has_overflowed |= kind is None
-        group, call = ("calls", kind.id if kind else "others"), {"kind": kind and kind.id, "keys": fed.keys}
-
-        def add(counts: Any, step: Any) -> None:
-            call["fed"] = counts
-            self._recorder.totals.add(counts, group, step)
-            self._recorder.totals.add({name: counts[name] for name in totals if name in counts}, None, step)
-
-        self._recorder.totals.when_known(fed.counts, add)
+        values, event = _batch.copy(fields, fed.later.keys) if fed.later.keys else ({}, None)
+        call = {"kind": kind and kind.id, "keys": fed.keys}
+        totals.put_off(partial(self._count, call, fed, values, made.is_main and made.trains, totals.step), event)
         if kind and kind.first_step is None:
             self._new_kinds.add(kind)
         if kind and (self._observer or (kind.is_wanted and not (made.may_be_evaluation and kind.first_step is None))):
             self._record(kind, call)
+
+    def _count(self, call: dict[str, Any], fed: Fed, values: Any, is_batch: bool, step: dict[Any, float]) -> None:
+        totals, seen = self._recorder.totals, fed.later.counts(values)
+        call["fed"] = counts = {**fed.counts, **seen}
+        totals.add(counts, ("calls", call["kind"] or "others"), step)
+        if is_batch:
+            totals.add({**{name: counts[name] for name in fed.totals if name in counts}, **seen}, None, step)
 
     def end_call(self) -> None:
         if self._observer:
