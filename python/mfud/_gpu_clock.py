@@ -15,6 +15,7 @@ from mfud import _cuda
 # One event is spent on this much training, which keeps them at about a thousandth of it.
 _SECONDS_FOR_AN_EVENT = 0.025
 _FIRST_STEPS_TIMED = 3
+_WAIT, _BETWEEN = "data_wait", "between_steps"
 _WEIGHT_OF_A_SAMPLE, _WEIGHT_OF_A_STEP = 0.2, 0.02
 
 
@@ -64,18 +65,21 @@ class GpuClock:
         finally:
             _cuda.reuse(self._ordinal, set(events[:-1]) - {None, events[-1]})
 
-    def settle(self, on_host: dict[str, float], timed: dict[str, float] | None, wait: str) -> dict[str, float]:
-        """The seconds of each part of one step. The part `wait` costs only what the device's queue does not hide."""
+    def settle(self, on_host: dict[str, float], timed: dict[str, float] | None) -> dict[str, float]:
+        """The seconds of each part of one step. A wait for data costs only what the device's queue does not hide."""
         usual = self._usual
         if timed:
             weight = _WEIGHT_OF_A_SAMPLE if usual.keys() == timed.keys() else 1.0
             self._usual = {part: own * weight + usual.get(part, 0.0) * (1 - weight) for part, own in timed.items()}
             return timed
-        busy = sum(seconds for part, seconds in usual.items() if part != wait)
-        if busy <= 0:
-            return {wait: on_host[wait]} if wait in on_host else {}
-        # A rare long wait is not left to the sample: it is what the step took beyond its usual work.
-        whole = sum(on_host.values())
-        lost = min(max(whole - busy, 0.0), on_host.get(wait, 0.0))
-        shared = {part: (whole - lost) * seconds / busy for part, seconds in usual.items() if part != wait}
-        return {**shared, wait: lost} if wait in on_host else shared
+        work = {part: seconds for part, seconds in usual.items() if part not in (_WAIT, _BETWEEN)}
+        working, whole = sum(work.values()), sum(on_host.values())
+        if working <= 0:
+            return {_WAIT: on_host[_WAIT]} if _WAIT in on_host else {}
+        idle = {_BETWEEN: usual[_BETWEEN]} if _BETWEEN in usual else {}
+        # A rare long wait is not left to the sample: it is what the step took beyond the usual.
+        if _WAIT in on_host:
+            idle[_WAIT] = min(max(whole - working - idle.get(_BETWEEN, 0.0), 0.0), on_host[_WAIT])
+        # The host's steps are uneven where it runs ahead, so these are right only in sum.
+        rest = whole - sum(idle.values())
+        return {**idle, **{part: rest * seconds / working for part, seconds in work.items()}}

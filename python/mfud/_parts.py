@@ -100,7 +100,7 @@ class Parts:
         for step in (slice(first, last + 1) for first, last in zip(ends, ends[1:])):
             on_device = self.gpu.read(events[step])
             timed = _split(labels[step], on_device) if on_device else None
-            for part, seconds in self.gpu.settle(_split(labels[step], times[step]), timed, DATA).items():
+            for part, seconds in self.gpu.settle(_split(labels[step], times[step]), timed).items():
                 sums[part] = sums.get(part, 0.0) + seconds
         return _known(sums)
 
