@@ -135,7 +135,9 @@ fn product(call: &Call, first: usize) -> Option<Work> {
 fn linear(call: &Call, weight: Vec<u64>) -> Option<Work> {
     let input = call.inputs.shape(0)?;
     let (&inner, rows) = input.split_last()?;
-    Some(Work::product([1, elements(rows) as u64, inner, *weight.first()?], call.inputs.precision(0)))
+    let work = Work::product([1, elements(rows) as u64, inner, *weight.first()?], call.inputs.precision(0));
+    // The weight has a row for each output. That tells a square layer from its input's gradient.
+    Some(Work { transposed: [false, true], ..work })
 }
 
 /// A packed weight has a shape of its own, so the result tells the width.

@@ -32,6 +32,8 @@ fn recorded_steps_cost_what_was_counted_by_other_means() {
         // 30 rows, a weight of 5 x 16 x 16, and inputs without a gradient.
         (recorded!("bilinear"), 2 * 2 * 30 * 1280, 0),
         (recorded!("encoder_fast_path"), 2 * 30 * 16 * (64 + 80) + 4 * 30 * 10 * 16, 0),
+        // 30 rows and a frozen weight of 64 x 64, so only the input has a gradient.
+        (recorded!("square_4bit"), 2 * 2 * 30 * 64 * 64, 0),
         // Only attention runs again: the policy keeps the results of the linear layers.
         (recorded!("selective"), 380_160, 4 * 30 * 10 * 16),
     ] {
