@@ -22,7 +22,7 @@ UPDATE_HOOKS = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
 HAS_MASK = sys.argv[1:] == ["mask"]
 
 
-class Model(nn.Module):
+class Model(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         layers = (nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True) for _ in range(2))

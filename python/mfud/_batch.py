@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Callable, NamedTuple
 
@@ -39,6 +40,19 @@ class Later(NamedTuple):
     shape: tuple[int, ...] = ()
     """Of the tokens, if they are to be counted."""
     shards: int = 1
+    is_by_row: bool = False
+    """Whether each of those fields has a row for each sample, so that batches can be joined."""
+
+    def counts_of_all(self, batches: list[dict[str, Any]]) -> dict[str, Any]:
+        """Counting many small batches as one costs little more than counting one."""
+        if self.is_by_row and len(batches) > 1 and sum(map(len, batches)) == len(batches) * len(self.keys):
+            join = sys.modules["torch"].cat
+            shape = self.shape and (self.shape[0] * len(batches), *self.shape[1:])
+            return self._replace(shape=shape).counts({key: join([each[key] for each in batches]) for key in self.keys})
+        sums: Counter[str] = Counter()
+        for values in batches:
+            sums.update(self.counts(values))
+        return sums
 
     def counts(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """`values` are the copies of those fields that could be read."""
@@ -52,12 +66,12 @@ class Later(NamedTuple):
 
 
 def later(fields: Mapping[str, Any], shape: tuple[int, ...], shards: int = 1, has_decoder: bool = False) -> Later:
-    keys = shape and (
-        _find(fields, _BOUNDARY_KEYS)
-        or _find(fields, _MASK_KEYS, shape) + _find(fields, _POSITION_KEYS, shape, (1, shape[-1]), shape[-1:])
-    )
+    keys = _find(fields, _BOUNDARY_KEYS) if shape else ()
+    if shape and not keys:
+        keys = _find(fields, _MASK_KEYS, shape) + _find(fields, _POSITION_KEYS, shape, (1, shape[-1]), shape[-1:])
     decoder = _find(fields, ("decoder_attention_mask", "labels")) if has_decoder else ()
-    return Later((*keys, *decoder), shape, shards)
+    is_by_row = len(shape) != 1 and all(key not in _BOUNDARY_KEYS and fields[key].shape == shape for key in keys)
+    return Later((*keys, *decoder), shape, shards, is_by_row)
 
 
 def copy(fields: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, Any], Any]:
@@ -65,11 +79,10 @@ def copy(fields: Mapping[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, An
     copies, gpu = {}, None
     for key in keys:
         value = fields[key]
-        if _cuda.holds(value):
-            if not _cuda.capturing():
-                copies[key], gpu = _cuda.copy_to_host(value), value.get_device()
-        elif getattr(value, "is_cpu", True):
+        if getattr(value, "is_cpu", True):
             copies[key] = value.clone() if hasattr(value, "clone") else value.copy()  # the script may refill it
+        elif _cuda.holds(value) and not _cuda.capturing():
+            copies[key], gpu = _cuda.copy_to_host(value), value.get_device()
     return copies, None if gpu is None else _cuda.mark(gpu)
 
 

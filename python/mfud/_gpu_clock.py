@@ -14,9 +14,13 @@ from mfud import _cuda
 
 # One event is spent on this much training, which keeps them at about a thousandth of it.
 _SECONDS_FOR_AN_EVENT = 0.025
-_FIRST_STEPS_TIMED = 3
-_WAIT, _BETWEEN = "data_wait", "between_steps"
+# At the start, and when steps no longer take what the sample says, so many in a row are timed.
+_STEPS_TO_CATCH_UP, _LARGE_CHANGE, _SECONDS_BETWEEN_CATCHING_UP = 10, 0.15, 3.0
+_IDLE = ("data_wait", "between_steps")
 _WEIGHT_OF_A_SAMPLE, _WEIGHT_OF_A_STEP = 0.2, 0.02
+
+Seconds = dict[str, float]
+"""By part."""
 
 
 class GpuClock:
@@ -25,10 +29,12 @@ class GpuClock:
         """The seconds that the events have cost the host."""
         self._ordinal = ordinal
         self._is_timing = False
-        self._steps = self._events_in_step = self._events_in_sample = 0
-        self._began = self._mean_step_seconds = 0.0
-        self._usual: dict[str, float] = {}
-        """The seconds of each part in a step, as a running mean of those that were timed."""
+        self._steps_to_time = _STEPS_TO_CATCH_UP
+        self._events_in_step = self._events_in_sample = 0
+        self._began = self._mean_step_seconds = self._next_catching_up = 0.0
+        self._usual: Seconds = {}
+        """In a step, as a running mean of those that were timed."""
+        self._usual_on_host: Seconds = {}
         self._chance = Random()  # the script's own random numbers stay as they are
 
     def event(self) -> Any:
@@ -45,12 +51,12 @@ class GpuClock:
         was_timed = self._is_timing
         if was_timed:
             self._events_in_sample = self._events_in_step
-        self._steps += 1
-        weight = 1.0 if self._steps <= _FIRST_STEPS_TIMED + 1 else _WEIGHT_OF_A_STEP
+        weight = 1.0 if self._steps_to_time else _WEIGHT_OF_A_STEP
         self._mean_step_seconds += (now - self._began - self._mean_step_seconds) * weight
         # By chance, since a timer would fall in step with a periodic slowdown and never see it.
         is_drawn = self._chance.random() * self._events_in_sample * _SECONDS_FOR_AN_EVENT < self._mean_step_seconds
-        times_next = had_marks and (is_drawn or self._steps <= _FIRST_STEPS_TIMED)
+        times_next = had_marks and (is_drawn or self._steps_to_time > 0)
+        self._steps_to_time = max(self._steps_to_time - times_next, 0)
         self._is_timing, self._began, self._events_in_step = was_timed or times_next, now, 0
         event = self.event()
         self._is_timing = times_next
@@ -65,21 +71,27 @@ class GpuClock:
         finally:
             _cuda.reuse(self._ordinal, set(events[:-1]) - {None, events[-1]})
 
-    def settle(self, on_host: dict[str, float], timed: dict[str, float] | None) -> dict[str, float]:
-        """The seconds of each part of one step. A wait for data costs only what the device's queue does not hide."""
-        usual = self._usual
-        if timed:
-            weight = _WEIGHT_OF_A_SAMPLE if usual.keys() == timed.keys() else 1.0
-            self._usual = {part: own * weight + usual.get(part, 0.0) * (1 - weight) for part, own in timed.items()}
-            return timed
-        work = {part: seconds for part, seconds in usual.items() if part not in (_WAIT, _BETWEEN)}
-        working, whole = sum(work.values()), sum(on_host.values())
-        if working <= 0:
-            return {_WAIT: on_host[_WAIT]} if _WAIT in on_host else {}
-        idle = {_BETWEEN: usual[_BETWEEN]} if _BETWEEN in usual else {}
-        # A rare long wait is not left to the sample: it is what the step took beyond the usual.
-        if _WAIT in on_host:
-            idle[_WAIT] = min(max(whole - working - idle.get(_BETWEEN, 0.0), 0.0), on_host[_WAIT])
-        # The host's steps are uneven where it runs ahead, so these are right only in sum.
-        rest = whole - sum(idle.values())
-        return {**idle, **{part: rest * seconds / working for part, seconds in work.items()}}
+    def learn(self, on_host: Seconds, on_device: Seconds) -> None:
+        """Takes in the parts of a step that was timed, by both clocks."""
+        weight = _WEIGHT_OF_A_SAMPLE if self._usual.keys() == on_device.keys() else 1.0
+        self._usual, self._usual_on_host = (
+            {part: own * weight + usual.get(part, 0.0) * (1 - weight) for part, own in step.items()}
+            for step, usual in ((on_device, self._usual), (on_host, self._usual_on_host))
+        )
+
+    def estimate(self, on_host: Seconds, steps: int) -> Seconds:
+        """The parts of so many steps that were not timed. A wait costs only what the device's queue does not hide."""
+        usual = {part: seconds * steps for part, seconds in self._usual.items()}
+        work, whole = sum(seconds for part, seconds in usual.items() if part not in _IDLE), sum(on_host.values())
+        if work <= 0:
+            return {part: on_host[part] for part in _IDLE[:1] if part in on_host}
+        excess, idle = whole - sum(usual.values()), {}
+        if abs(excess) > _LARGE_CHANGE * whole and self._began >= self._next_catching_up:
+            self._steps_to_time, self._next_catching_up = _STEPS_TO_CATCH_UP, self._began + _SECONDS_BETWEEN_CATCHING_UP
+        # A rare long wait is not left to the sample. It shows on the host, in steps that are longer by as much.
+        for part in (part for part in _IDLE if part in on_host):
+            grown = on_host[part] - self._usual_on_host.get(part, 0.0) * steps
+            explained = min(max(grown, min(excess, 0.0)), max(excess, 0.0))
+            idle[part], excess = max(usual.get(part, 0.0) + explained, 0.0), excess - explained
+        rest = max(whole - sum(idle.values()), 0.0)
+        return {**idle, **{part: rest * seconds / work for part, seconds in usual.items() if part not in _IDLE}}

@@ -99,7 +99,7 @@ class Link:
         return kind in self._accepted if self.connection and self._accepted else kind in _ALWAYS_ACCEPTED or None
 
     def on_reply(self, kind: str, handler: Callable[[dict[str, Any]], None]) -> None:
-        """Has `handler` called with each reply of this type. From now on the socket is read after every step."""
+        """Has `handler` called with each reply of this type. From now on the socket is read more often."""
         self.handlers.setdefault(kind, []).append(guarded(handler))
 
     def latest_window(self) -> dict[str, Any]:

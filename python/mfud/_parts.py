@@ -7,6 +7,7 @@ which costs the trainer far less than a little arithmetic between its operators.
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from threading import get_ident
 from time import monotonic
@@ -95,13 +96,19 @@ class Parts:
         if self.gpu is None:
             on_host = _split(labels, times)
             return _known(on_host) if self.has_host_clock else {DATA: on_host[DATA]} if DATA in on_host else {}
-        sums: dict[str, float] = {}
-        ends = [place for place, label in enumerate(labels) if label == STEP_END]
+        sums: Any = Counter()
+        untimed: Any = Counter()
+        ends, untimed_steps = [place for place, label in enumerate(labels) if label == STEP_END], 0
         for step in (slice(first, last + 1) for first, last in zip(ends, ends[1:])):
-            on_device = self.gpu.read(events[step])
-            timed = _split(labels[step], on_device) if on_device else None
-            for part, seconds in self.gpu.settle(_split(labels[step], times[step]), timed).items():
-                sums[part] = sums.get(part, 0.0) + seconds
+            on_host = _split(labels[step], times[step])
+            if device_times := self.gpu.read(events[step]):
+                sums.update(on_device := _split(labels[step], device_times))
+                self.gpu.learn(on_host, on_device)
+            else:
+                untimed.update(on_host)
+                untimed_steps += 1
+        if untimed_steps:
+            sums.update(self.gpu.estimate(untimed, untimed_steps))
         return _known(sums)
 
 

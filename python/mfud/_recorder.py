@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from threading import get_ident
 from time import monotonic, sleep
@@ -20,6 +21,7 @@ _REPORT_SECONDS = 1.0
 _MOST_UNREPORTED_STEPS = 65_536
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
+_AWAITED_READ_SECONDS = 0.1
 _WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
@@ -124,7 +126,7 @@ class Recorder:
             is_due = self._step >= self._next_report_step or now >= self._next_report_time
             if is_due and (self.is_counting or len(totals.ended) > _MOST_UNREPORTED_STEPS):
                 self.report()
-            if now >= self._next_read_time or self.link.backlog or self.link.messages or self.link.handlers:
+            if now >= self._next_read_time or self.link.backlog or self.link.messages:
                 self.poll()
             if self.trace:
                 self.trace.step(self._step)
@@ -182,6 +184,8 @@ class Recorder:
         self._unread_reports += 1
         if self._unread_reports >= _READ_REPORTS:
             self._next_read_time = 0.0
+        elif self.link.handlers:  # its window comes in time for the next step
+            self._next_read_time = math.nextafter(self._last_boundary, math.inf)
         head = {"type": "step", "step": step, "t": self._last_boundary - self._opened_at, **self._pauses.fields}
         self._add_host_counters(force=self._step <= self._last_warmup_step)
         steps, self.totals.ended, marks = self.totals.ended, [], self.parts.take()
@@ -210,7 +214,10 @@ class Recorder:
     def poll(self) -> None:
         """Takes in what the device has finished, sends what is ready to go, and reads the replies that have come."""
         if self.is_open:
-            self._unread_reports, self._next_read_time = 0, self._last_boundary + _READ_SECONDS
+            self._unread_reports = 0
+            self._next_read_time = self._last_boundary + (
+                _AWAITED_READ_SECONDS if self.link.handlers else _READ_SECONDS
+            )
             self.totals.catch_up()
             self.link.poll()
             self.on_poll()

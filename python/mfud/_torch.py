@@ -135,8 +135,8 @@ def compile_seconds() -> list[float]:
 
 
 def asks_if_compiling() -> Callable[[], bool]:
-    """PyTorch's own `is_compiling`, for a hook that cannot spare the time to look it up."""
-    return sys.modules["torch"].compiler.is_compiling  # type: ignore[no-any-return]
+    """A quicker `is_compiling`, for hooks. It does not tell of tracers that really run the code, such as export's."""
+    return sys.modules["torch"].compiler.is_dynamo_compiling  # type: ignore[no-any-return]
 
 
 def is_compiling() -> bool:

@@ -35,19 +35,22 @@ _MOST_PUT_OFF = 32
 
 
 class Totals:
-    """A sum's key is the total's name or, in a group such as one of the `parts`, the group and that name."""
+    """A sum's key is the total's name or, in a group such as one of the `parts`, the group and that name.
+
+    A step may also hold lists of calls that are alike. The key of each counts them, together with those of other steps.
+    """
 
     def __init__(self) -> None:
         self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
         self.is_overdue = False
         """Whether something waits that should be done as soon as the device allows."""
-        self.step: dict[Any, float] = {}
+        self.step: dict[Any, Any] = {}
         """The sums of the step under way."""
-        self.ended: list[dict[Any, float]] = []
+        self.ended: list[dict[Any, Any]] = []
         """Those of the steps since the last report. They are added up together, which costs each step less."""
-        self._completed: dict[Any, float] = defaultdict(int, tokens=0)
+        self._completed: dict[Any, Any] = defaultdict(int, tokens=0)
 
-    def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, float] | None = None) -> None:
+    def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, Any] | None = None) -> None:
         """Adds to the step under way, or to the sums of an earlier `step` that waits for these amounts."""
         sums = self.step if step is None else step
         for name, amount in amounts.items():
@@ -87,11 +90,21 @@ class Totals:
                 warn_of("counting", error)
         self.is_overdue = False
 
-    def fields(self, steps: list[dict[Any, float]], seq_len: int) -> dict[str, Any]:
+    def fields(self, steps: list[dict[Any, Any]], seq_len: int) -> dict[str, Any]:
         """A report's totals, once these further `steps` are added."""
+        completed = self._completed
+        piles: dict[Any, list[Any]] = defaultdict(list)
         for step in steps:
-            for key in step:
-                self._completed[key] += step[key]
+            for key, amount in step.items():
+                if type(amount) is list:
+                    piles[key] += amount
+                else:
+                    completed[key] += amount
+        for key, pile in piles.items():
+            try:
+                key.add_to(self, pile, completed)
+            except Exception as error:
+                warn_of("counting", error)
         fields = _reported(self._completed, seq_len)
         for key, total in self._completed.items():
             if type(key) is tuple:

@@ -46,6 +46,7 @@ class Gpu:
         monkeypatch.setattr(_gpu_clock, "monotonic", lambda: clock.now)
         monkeypatch.setattr(_gpu_clock, "Random", lambda: random.Random(0))
         monkeypatch.setattr(_device, "locate", lambda *_, **__: _device.Device({"name": "h200-sxm"}, 0))
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
         monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
 
     def launch(self, host_ms, device_ms):

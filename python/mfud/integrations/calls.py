@@ -84,6 +84,8 @@ class Calls:
         if args and isinstance(args[0], self._module) and args[0] in _model.layers(module):
             return
         if known is None:
+            if _torch.is_compiling():
+                return  # a module of the compiler's own
             self._note(module, is_model=False)  # which stands if the question raises
             if not _is_model(module):
                 return

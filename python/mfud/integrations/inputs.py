@@ -42,17 +42,13 @@ def argument_names(module: Any) -> list[str]:
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def signature(fields: Mapping[str, Any], tensor: type) -> tuple[Any, ...] | None:
-    """All that `read` goes by, so that it need not be asked twice. None for a call with a cache, which grows."""
-    if fields.get("past_key_values") is not None:
-        return None
-    forms = [
-        (key, value.shape, value.dtype, value.requires_grad)  # type: ignore[attr-defined]
-        for key, value in fields.items()
-        if isinstance(value, tensor) and not value.is_nested  # type: ignore[attr-defined]
-    ]
-    kept = fields.get("logits_to_keep")
-    return kept if type(kept) is int else None, *forms
+def signature(fields: Mapping[str, Any], tensor: type[Any]) -> list[Any]:
+    """All that `read` goes by, but for a cache."""
+    forms: list[Any] = [kept] if type(kept := fields.get("logits_to_keep")) is int else []
+    for key, value in fields.items():
+        if isinstance(value, tensor) and not value.is_nested:
+            forms += key, value.shape, value.dtype, value.requires_grad
+    return forms
 
 
 def read(fields: Mapping[str, Any], config: Any) -> Fed:

@@ -8,9 +8,11 @@ import re
 import sys
 import weakref
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any, NamedTuple
 
 from mfud import _job, _model, _torch
+from mfud._totals import Totals
 from mfud.integrations import discovery, inputs, setup
 
 MOST_KINDS = 32
@@ -19,10 +21,9 @@ _NEAR = math.log(2.0)
 _MOST_SIZES = 4
 _TABLES = ("pos", "emb", "token", "bias", "table", "quer", "latent", "wpe", "wte")
 _MOST_MATRICES = 4096
-_MOST_SIGNATURES = 4096
-# Looking at every weight costs a short step too much. Once they have stayed as they were for so many calls, it is done
-# only this often, so a first change may be noticed that much later.
-_CALLS_TO_SETTLE, _SECONDS_BETWEEN_LOOKS = 200, 0.1
+# Looking at every weight costs a short step too much. Once they have stayed as they were for so many calls, a first
+# change may go unnoticed for this share of the time so far, up to these seconds.
+_CALLS_TO_SETTLE, _SHARE_UNLOOKED, _MOST_SECONDS_UNLOOKED = 200, 0.02, 0.5
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 _requires_grad = operator.attrgetter("requires_grad")
 
@@ -49,22 +50,13 @@ class Callee:
         """Whether it may run attention in a kernel that no recording shows."""
         self._parameters = [weakref.ref(each) for each in inner.parameters()]
         self._structure = hash((type(inner), *(tuple(each.shape) for each in inner.parameters())))
-        self._tensor = sys.modules["torch"].Tensor
-        self._known_inputs: dict[Any, inputs.Fed] = {}
-        self._looks, self._has_changed, self.next_look = 0, False, 0.0
+        self._looks, self._has_changed, self._first_look, self.next_look = 0, False, monotonic(), 0.0
         self.state = (self._structure, b"")
         """Changes when weights are frozen or an adapter is switched. Equal layers that are called in turn share it."""
         self.has_trained_weights = False
         self.precision_bits = 0
-
-    def fed(self, fields: dict[str, Any]) -> inputs.Fed:
-        signature = inputs.signature(fields, self._tensor)
-        fed = self._known_inputs.get(signature)
-        if fed is None:
-            fed = inputs.read(fields, self.config)
-            if signature and len(self._known_inputs) < _MOST_SIGNATURES:
-                self._known_inputs[signature] = fed
-        return fed
+        self.repeats: dict[Any, Counted] = {}
+        """Its recent calls, by all that decides how they are counted. One that comes again needs no second thought."""
 
     def look_at_weights(self, now: float) -> None:
         """Brings `state` and `precision_bits` up to date. It is due at `next_look`."""
@@ -75,11 +67,13 @@ class Callee:
         trained = bytes(map(_requires_grad, parameters))
         self._has_changed |= self._looks > 0 and trained != self.state[1]
         self._looks += 1
-        self.state, self.has_trained_weights = (self._structure, trained), 1 in trained
+        if trained != self.state[1]:
+            self.state, self.has_trained_weights = (self._structure, trained), 1 in trained
         if self.has_trained_weights and sys.modules["torch"].is_grad_enabled():
             self.precision_bits = setup.precision_bits(parameters[trained.index(1)])
         is_settled = self._looks >= _CALLS_TO_SETTLE and not self._has_changed
-        self.next_look = now + _SECONDS_BETWEEN_LOOKS if is_settled else 0.0
+        unlooked = min((now - self._first_look) * _SHARE_UNLOOKED, _MOST_SECONDS_UNLOOKED)
+        self.next_look = now + unlooked if is_settled else 0.0
 
 
 class Call(NamedTuple):
@@ -133,6 +127,25 @@ class Kind:
             self.described["model"] = self._corrected
 
 
+class Counted:
+    """How a call enters the totals. In a step's sums it is the key of a list, with the copied values of each call."""
+
+    def __init__(self, kind: Kind | None, call: Call) -> None:
+        self.kind, self.fed, self.is_batch = kind, call.fed, call.is_main and call.trains
+
+    def count(self, calls: list[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The counts of these calls together, and those among them that are measured."""
+        fed, seen = self.fed, self.fed.later.counts_of_all(calls)
+        counts = {**{name: count * len(calls) for name, count in fed.counts.items()}, **seen}
+        return counts, {name: counts[name] for name in (*fed.totals, *seen) if name in counts}
+
+    def add_to(self, totals: Totals, calls: list[dict[str, Any]], sums: dict[Any, Any]) -> None:
+        counts, measured = self.count(calls)
+        totals.add(counts, ("calls", self.kind.id if self.kind else "others"), sums)
+        if self.is_batch:
+            totals.add(measured, None, sums)
+
+
 class Kinds:
     def __init__(self) -> None:
         self.all: dict[str, Kind] = {}
@@ -143,8 +156,6 @@ class Kinds:
         fed = call.fed
         family = (call.callee.state, call.trains, fed.form, fed.is_cached)
         sizes = self._by_family.get(family, [])
-        if len(sizes) == 1 and sizes[0].size <= 2 * fed.size <= 4 * sizes[0].size:
-            return sizes[0]  # the usual case of what follows
         nearest = min(sizes, key=lambda kind: _distance(kind.size, fed.size), default=None)
         is_full = len(self.all) >= MOST_KINDS - 1  # the last is kept for all further ones
         if nearest and (is_full or len(sizes) >= _MOST_SIZES or _distance(nearest.size, fed.size) <= _NEAR):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 from typing import Any, Callable
 
@@ -18,6 +20,7 @@ from mfud.integrations.kinds import Call, Callee
 from mfud.integrations.patches import Patches
 from mfud.integrations.work import Work
 
+_MOST_REPEATS = 4096
 _HOW_TO_DECLARE = (
     "Declare the tokens that a rank trains on in one optimizer step, as in "
     """MFUD_DECLARE='{"tokens_per_step": 32768, "seq_len": 4096}', or count them with a mfud.Tracker in the script."""
@@ -45,7 +48,8 @@ class Session:
         """Called before each call of the main model that is training (True) or in evaluation mode (False)."""
         self._tokens_per_step = options.pop("tokens_per_step", None)
         self._counts_tokens = self._tokens_per_step is None
-        self._has_checked_batch = self._is_timing_call = False
+        self._has_checked_batch = self._is_timing_call = self._was_evaluating = False
+        self._tensor = sys.modules["torch"].Tensor
         self._callees: dict[int, tuple[weakref.ref[Any], Callee]] = {}
         self._main: Callee | None = None
         self._own_weights = frozenset(map(id, model.parameters())) if _model.is_module(model) else frozenset()
@@ -92,39 +96,76 @@ class Session:
         callee = known[1] if (known := self._callees.get(id(module))) else self._callee(calls, module)
         if began >= callee.next_look:
             callee.look_at_weights(began)
+        is_training, work = getattr(callee.inner(), "training", True), self._work
+        fields = inputs.fields_of(callee.names, args, kwargs)
+        key = None
+        if work and fields.get("past_key_values") is None:
+            key = (
+                callee.state,
+                callee is self._main,
+                is_training,
+                has_gradients,
+                *inputs.signature(fields, self._tensor),
+            )
+        counted = callee.repeats.get(key) if recorder.is_counting and not self._was_evaluating else None
+        if work and counted and work.repeat_call(counted, fields):
+            part: str | None = _parts.FORWARD
+            self.batches += counted.is_batch
+        else:
+            part = self._take_new_call(
+                callee, key, fields, has_gradients, partial(inputs.batch_of, callee.names, args, kwargs)
+            )
+        if part is None:
+            return None
+        self.called.add(callee)
+        if callee is self._main and callee.precision_bits:
+            recorder.totals.step["precision_bits"] = callee.precision_bits
+        self._is_timing_call = recorder.parts.begin(part)
+        if work:  # else the recorder has timed the counting itself
+            recorder.overhead += monotonic() - began
+        if work and work.observer:
+            return self._end_recorded_call
+        return recorder.parts.end if self._is_timing_call else None
+
+    def _take_new_call(
+        self, callee: Callee, key: Any, fields: dict[str, Any], has_gradients: bool, batch: Callable[[], Any]
+    ) -> str | None:
+        """Returns the part of the step that the call is, or None in a pause. Under `key` it may be repeated."""
         has_trained_weights = has_gradients and callee.has_trained_weights
         if has_trained_weights and callee is not self._main and self._standing(callee) > self._standing(self._main):
-            self._main = callee
+            self._main, key = callee, None
         is_main, is_training = callee is self._main, getattr(callee.inner(), "training", True)
         is_evaluating = is_main and callee.has_trained and not is_training
         is_batch = is_main and has_trained_weights and not is_evaluating
-        if self.before_call and (is_batch or is_evaluating):
-            self.before_call(is_batch)
-        if not recorder.is_counting:
+        if is_batch or is_evaluating:
+            self._was_evaluating = is_evaluating
+            if self.before_call:
+                self.before_call(is_batch)
+        if not self.recorder.is_counting:
             return None
-        self.called.add(callee)
-        part, work = _parts.FORWARD, self._work
-        if work:
-            fed = callee.fed(fields := inputs.fields_of(callee.names, args, kwargs))
+        part = _parts.FORWARD
+        if self._work:
+            fed = inputs.read(fields, callee.config)
             if is_batch and self._has_declared_model and "tokens" not in fed.counts and not self.steps:
-                work.forget_calls()  # the user's own config says what the tokens of this input are
-                work = self._work = None
+                self._work.forget_calls()  # the user's own config says what the tokens of this input are
+                self._work = None
             else:
                 trains = (has_trained_weights and not is_evaluating) or (has_gradients and any(fed.form[:1]))
-                work.begin_call(Call(callee, fed, trains, is_main, is_evaluating and not self.batches), fields)
+                call = Call(callee, fed, trains, is_main, is_evaluating and not self.batches)
+                counted = self._work.begin_call(call, fields)
                 part = _parts.GENERATION if fed.is_cached and not trains else part
+                is_alike = key and not is_evaluating and counted.is_batch == is_batch
+                if is_alike and len(callee.repeats) < _MOST_REPEATS:
+                    callee.repeats[key] = counted
         if is_batch:
-            callee.has_trained, recorder.totals.step["precision_bits"] = is_training, callee.precision_bits
-            if work:
+            if is_training and not callee.has_trained:
+                callee.repeats.clear()  # from now on, those in evaluation mode are no training
+            callee.has_trained = is_training
+            if self._work:
                 self.batches += 1
             else:
-                self.add(inputs.batch_of(callee.names, args, kwargs))
-                began = monotonic()  # the recorder has timed that itself
-        self._is_timing_call = recorder.parts.begin(part)
-        recorder.overhead += monotonic() - began
-        if work and work.is_recording:
-            return self._end_recorded_call
-        return recorder.parts.end if self._is_timing_call else None
+                self.add(batch())
+        return part
 
     def _standing(self, callee: Callee | None) -> tuple[bool, int]:
         """The main model is the largest trained part of the one that the session began with, or else of any."""

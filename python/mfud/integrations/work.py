@@ -13,8 +13,7 @@ from typing import Any, Callable
 from mfud import _batch, _cuda
 from mfud._recorder import Recorder
 from mfud.integrations import observer
-from mfud.integrations.inputs import Fed
-from mfud.integrations.kinds import MOST_KINDS, Call, Kind, Kinds
+from mfud.integrations.kinds import MOST_KINDS, Call, Counted, Kind, Kinds
 from mfud.integrations.observer import Observer
 
 _MOST_RECORDINGS, _MOST_ATTEMPTS = 16, 4
@@ -24,6 +23,7 @@ _SECOND_RECORDING_STEP = 100
 _ENOUGH_BYTES = 8 << 20
 _MOST_CALLS, _MOST_REPEATS = 1024, 2
 _PATIENCE_STEPS = 8
+_MOST_PILED = 64
 _ANSWER_SECONDS, _LAST_ANSWER_SECONDS, _GREETING_SECONDS = 60.0, 20.0, 3.0
 _OVERFLOW = {"name": "further models", "unrecorded": f"a rank may make at most {MOST_KINDS - 1} kinds of call"}
 
@@ -49,7 +49,7 @@ class Work:
         """Kinds that were counted, and that the daemon cannot price until it hears of their recording."""
         self._amendments: dict[str, Any] = {}
         self._steps = self._recordings = 0
-        self._observer: Observer | None = None
+        self.observer: Observer | None = None
         self._calls: list[tuple[Kind, dict[str, Any]]] = []
         """Those of the recording under way."""
         self._unsent: list[dict[str, Any]] = []
@@ -57,76 +57,84 @@ class Work:
         self._connection: Any = None
         """The one on which answers are awaited."""
 
-    @property
-    def is_recording(self) -> bool:
-        return self._observer is not None
-
-    def begin_call(self, made: Call, fields: Mapping[str, Any]) -> None:
+    def begin_call(self, made: Call, fields: Mapping[str, Any]) -> Counted:
         """`fields` are the call's arguments."""
-        fed, totals, known_kinds = made.fed, self._recorder.totals, len(self._kinds.all)
+        totals, known_kinds = self._recorder.totals, len(self._kinds.all)
         self._sees_training |= made.trains
         kind = self._kinds.of(made, self._declared)
         self._has_news |= len(self._kinds.all) > known_kinds or (kind is None and not self._has_overflowed)
         self._has_overflowed |= kind is None
-        values, event = _batch.copy(fields, fed.later.keys) if fed.later.keys else ({}, None)
-        call = {"kind": kind and kind.id, "keys": fed.keys}
-        totals.put_off(partial(self._count, call, fed, values, made.is_main and made.trains, totals.step), event)
+        counted, (values, event) = Counted(kind, made), _batch.copy(fields, made.fed.later.keys)
+        totals.put_off(partial(counted.add_to, totals, [values], totals.step), event)
         if kind and kind.first_step is None:
             self._new_kinds.add(kind)
-        if kind and (self._observer or (kind.is_wanted and not (made.may_be_evaluation and kind.first_step is None))):
+        if kind and (self.observer or (kind.is_wanted and not (made.may_be_evaluation and kind.first_step is None))):
+            call = {"kind": kind.id, "keys": made.fed.keys}
+            totals.put_off(lambda: call.update(fed=counted.count([values])[0]), None)
             self._record(kind, call)
+        return counted
 
-    def _count(self, call: dict[str, Any], fed: Fed, values: Any, is_batch: bool, step: dict[Any, float]) -> None:
-        totals, seen = self._recorder.totals, fed.later.counts(values)
-        call["fed"] = counts = {**fed.counts, **seen}
-        totals.add(counts, ("calls", call["kind"] or "others"), step)
-        if is_batch:
-            totals.add({**{name: counts[name] for name in fed.totals if name in counts}, **seen}, None, step)
+    def repeat_call(self, counted: Counted, fields: Mapping[str, Any]) -> bool:
+        """Counts a call just like one that has been through `begin_call`, unless it may have to be recorded."""
+        kind, totals = counted.kind, self._recorder.totals
+        if self.observer or kind is None or kind.is_wanted or kind.first_step is None:
+            return False
+        pile = totals.step.setdefault(counted, [])
+        if len(pile) >= _MOST_PILED:
+            return False
+        if keys := counted.fed.later.keys:
+            values, event = _batch.copy(fields, keys)
+            pile.append(values)
+            if event is not None:
+                totals.put_off(_nothing, event)
+        else:
+            pile.append({})
+        return True
 
     def end_call(self) -> None:
-        if self._observer:
-            self._observer.end_call()
-            self._observer.switch(on=self._recorder.is_counting)
-            self._observer.check_caps()
+        if self.observer:
+            self.observer.end_call()
+            self.observer.switch(on=self._recorder.is_counting)
+            self.observer.check_caps()
 
     def _follow_pause(self) -> None:
-        if self._observer:
-            self._observer.switch(on=self._recorder.is_counting)
+        if self.observer:
+            self.observer.switch(on=self._recorder.is_counting)
 
     def forget_calls(self) -> None:
         """Takes back the calls since the last step, as when they turn out to have begun an evaluation."""
         totals, step = self._recorder.totals, self._recorder.totals.step
 
         def forget() -> None:
-            for key in [key for key in step if type(key) is tuple]:
+            for key in [key for key in step if type(key) is not str]:
                 del step[key]
 
         totals.in_order(forget)
         self._new_kinds.clear()
 
     def _record(self, kind: Kind, call: dict[str, Any]) -> None:
-        if self._observer and self._is_complete_before(kind):
+        if self.observer and self._is_complete_before(kind):
             self._finish_recording()
-        if kind.is_wanted and not self._observer:
+        if kind.is_wanted and not self.observer:
             self._begin_recording(kind)
-        if not self._observer or self._observer.failure:
+        if not self.observer or self.observer.failure:
             return
         # Generation makes the same call hundreds of times.
         repeats = sum(each is kind for each, _ in self._calls[-_MOST_REPEATS:])
         if kind.described["cached"] and not kind.trains and repeats >= _MOST_REPEATS:
-            self._observer.switch(on=False)
+            self.observer.switch(on=False)
         elif len(self._calls) < _MOST_CALLS:
-            self._observer.begin_call(len(self._calls))
+            self.observer.begin_call(len(self._calls))
             self._calls.append((kind, call))
         else:
-            self._observer.fail(f"a recording may hold at most {_MOST_CALLS} calls")
+            self.observer.fail(f"a recording may hold at most {_MOST_CALLS} calls")
 
     def _is_complete_before(self, kind: Kind) -> bool:
         """Whether a large recording holds a whole micro-batch, since this call begins the next."""
-        assert self._observer
+        assert self.observer
         first = next((each for each, _ in self._calls if each.trains), None)
         is_repeat = first is not None and kind.family == first.family
-        return self._observer.has_seen_backward and is_repeat and self._observer.size > _ENOUGH_BYTES
+        return self.observer.has_seen_backward and is_repeat and self.observer.size > _ENOUGH_BYTES
 
     def _begin_recording(self, kind: Kind) -> None:
         if self._link.accepts("recording") is False:
@@ -141,13 +149,13 @@ class Work:
             if not self._step_was_slowed:
                 self._recorder.report()  # so that the slow step is an interval of its own
             self._recordings, self._step_was_slowed = self._recordings + 1, True
-            self._observer, self._calls = Observer(), []
-            if self._observer.failure:
+            self.observer, self._calls = Observer(), []
+            if self.observer.failure:
                 self._calls.append((kind, {}))
 
     def _finish_recording(self) -> None:
-        assert self._observer
-        recording, calls, self._observer, self._calls = self._observer, self._calls, None, []
+        assert self.observer
+        recording, calls, self.observer, self._calls = self.observer, self._calls, None, []
         operators, kinds = recording.finish(), {kind for kind, _ in calls}
         self._sees_training |= recording.has_seen_backward
         if operators is None:
@@ -178,7 +186,7 @@ class Work:
     def step(self) -> None:
         """Ends a step, for the recorder too."""
         self._steps += 1
-        if self._observer:
+        if self.observer:
             self._finish_recording()
         if not self._sees_training:
             self.forget_calls()
@@ -258,9 +266,9 @@ class Work:
 
     def close(self) -> None:
         """Training is over, so a wait for the last answers costs it nothing."""
-        if self._observer:
-            self._observer.fail("")
-            self._observer = None
+        if self.observer:
+            self.observer.fail("")
+            self.observer = None
         deadline = monotonic() + _LAST_ANSWER_SECONDS
         self._talk_until(monotonic() + _GREETING_SECONDS, lambda: self._is_understood or not self._unanswered)
         if self._is_understood:  # a daemon that has never said a word is frozen, or too old
@@ -277,3 +285,7 @@ class Work:
         while self._link.connection and not is_done() and monotonic() < deadline:
             self._recorder.poll()
             sleep(0.005)
+
+
+def _nothing() -> None:
+    """What follows it in the queue waits for its event."""
