@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
     return f"<{type(value).__name__}>" if hasattr(value, "shape") else str(value)
 
 
-_ENCODER = json.JSONEncoder(default=_plain, skipkeys=True, separators=(",", ":"))
+_ENCODER = json.JSONEncoder(default=_plain, skipkeys=True, check_circular=False, separators=(",", ":"))
 
 
 def encode(message: Mapping[str, Any]) -> bytes:

@@ -1,4 +1,4 @@
-"""What the trainer suffered on its host, from counters that others keep. They are read only for reports."""
+"""What the trainer suffered on its host, from counters that others keep. Reading them takes a moment."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from time import monotonic_ns
 
 from mfud import _torch
 
-_LEAST_SECONDS_APART = 0.25
 _CGROUPS = Path("/sys/fs/cgroup")
 _THROTTLED = re.compile(rb"throttled_(usec|time) (\d+)")
 
@@ -26,14 +25,11 @@ class Host:
         self._collector = _Collector()
         self._schedstat = _open(f"/proc/self/task/{get_native_id()}/schedstat")
         self._cpu_stat = _open(_stat_of_limited_cgroup())
-        self._due = 0.0
         self._last = self._read()
 
-    def since_last(self, now: float, force: bool) -> dict[str, float]:
-        """The counters that have grown, and by how much. Unless forced, it looks only a few times a second."""
-        if now < self._due and not force:
-            return {}
-        last, self._last, self._due = self._last, self._read(), now + _LEAST_SECONDS_APART
+    def since_last(self) -> dict[str, float]:
+        """The counters that have grown, and by how much."""
+        last, self._last = self._last, self._read()
         return {name: total - last[name] for name, total in self._last.items() if total > last.get(name, total)}
 
     def _read(self) -> dict[str, float]:

@@ -68,7 +68,6 @@ class Link:
 
     def report(self, report: dict[str, Any]) -> None:
         line = encode({**report, "dropped_messages": self.dropped_messages} if self.dropped_messages else report)
-        _stacks.yield_to_script()
         if self.connection:
             if len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
                 del self.backlog[self.backlog.rindex(b"\n", 0, -1) + 1 :]  # the new totals include the last line's

@@ -8,7 +8,7 @@ from threading import get_ident
 from time import monotonic, sleep
 from typing import Any, Callable
 
-from mfud import _batch, _device, _ending, _hello, _job, _model, _rank, _wandb
+from mfud import _batch, _device, _ending, _hello, _job, _model, _rank, _stacks, _wandb
 from mfud._gpu_clock import GpuClock
 from mfud._guard import guarded, warn_of, warn_once
 from mfud._host import Host
@@ -22,6 +22,7 @@ _MOST_UNREPORTED_STEPS = 65_536
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
 _AWAITED_READ_SECONDS = 0.1
+_LOOK_SECONDS, _SUFFERING, _HOST_SECONDS = 0.5, 0.05, ("garbage_collection", "cpu_wait", "cpu_throttled", "compiling")
 _WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
@@ -41,15 +42,18 @@ class Recorder:
         self.trace: Any = None
         """A `_trace.Trace`, while `mfud profile` has one under way."""
         self.link.on_trace = self._begin_trace
-        self.on_report: Callable[[], None] | None = None
+        self.on_look: Callable[[], None] | None = None
+        """Called at the start, after the first step, and then about twice a second."""
         self.on_abandon: list[Callable[[], None]] = []
         self.totals = Totals()
         self.parts = Parts(monotonic())
         self.parts.is_on = False
         self.overhead = 0.0
-        """The seconds that the client has taken since the last report."""
+        """The seconds that the client has taken since it was last added to the totals."""
         self._pauses = Pauses()
         self._host: Host | None = None
+        self._looked: dict[str, float] = {}
+        """The totals of the host's counters and of the client's own time, as of the last look."""
         if enabled and not _job.disabled() and _rank.may_claim(owner):
             try:
                 self._open(owner, **options)
@@ -73,6 +77,7 @@ class Recorder:
         self._host = Host()
         self._unread_reports, self._next_read_time = 0, 0.0
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
+        self._last_look_time = self._next_look_time = self._opened_at
         self.parts = Parts(self._opened_at)
         self.report()
 
@@ -116,10 +121,13 @@ class Recorder:
             if self._find_device:
                 self._confirm_device(self._find_device(training=True))
             if self.is_counting:
-                if self.parts.gpu:
-                    self.parts.end_step_on_gpu(now)
+                parts = self.parts
+                if parts.gpu:
+                    parts.end_step_on_gpu(now)
+                elif len(parts.marks) > 1:
+                    parts.marks.append((STEP_END, now, None))
                 else:
-                    self.parts.marks.append((STEP_END, now, None))
+                    parts.marks[0] = (STEP_END, now, None)  # nothing was timed, so the report has nothing to split
             if totals.is_overdue:
                 totals.catch_up()
             # Inside a pause, the report at its end will tell of this step, unless very many come first.
@@ -145,6 +153,8 @@ class Recorder:
         self.parts.thread, self.parts.has_host_clock = get_ident(), device.clock == "host"
         if isinstance(device.clock, int) and self._host:
             self.parts.gpu, self._host.gpu = GpuClock(device.clock), device.clock
+        if self.on_look:
+            self.on_look()
         if has_moved:
             self.amend_hello()
 
@@ -153,7 +163,7 @@ class Recorder:
         """Pauses nest, and an end without a beginning is ignored."""
         if self.is_open and self._pauses.begin(name, now := monotonic()):
             self.parts.pause()
-            self._add_host_counters(force=True)
+            self._look_around()
             self.is_counting, self._last_boundary = False, now
             self.on_pause()
             if self.trace:
@@ -168,7 +178,7 @@ class Recorder:
     def end_pause(self) -> None:
         if self.is_open and self._pauses.end(now := monotonic()):
             self.parts.resume()
-            self._add_host_counters(force=True)  # those of the pause, which are dropped
+            self._look_around()
             self.is_counting, self._last_boundary = True, now
             self.on_pause()
             self.report()
@@ -176,39 +186,49 @@ class Recorder:
 
     def report(self) -> None:
         """Sends the totals of the steps that are complete."""
-        began, step, every = monotonic(), self._step, self.hello["log_every"]
+        began, step, every, now = monotonic(), self._step, self.hello["log_every"], self._last_boundary
         self._next_report_step: int = step - step % every + every
         if step < self._last_warmup_step:
             self._next_report_step = min(self._next_report_step, self._last_warmup_step)
-        self._next_report_time = self._last_boundary + _REPORT_SECONDS
+        self._next_report_time = now + _REPORT_SECONDS
         self._unread_reports += 1
         if self._unread_reports >= _READ_REPORTS:
             self._next_read_time = 0.0
         elif self.link.handlers:  # its window comes in time for the next step
-            self._next_read_time = math.nextafter(self._last_boundary, math.inf)
-        head = {"type": "step", "step": step, "t": self._last_boundary - self._opened_at, **self._pauses.fields}
-        self._add_host_counters(force=self._step <= self._last_warmup_step)
-        steps, self.totals.ended, marks = self.totals.ended, [], self.parts.take()
+            self._next_read_time = math.nextafter(now, math.inf)
+        if now >= self._next_look_time or step <= self._last_warmup_step:
+            self._look_around()
+        report = {"type": "step", "step": step, "t": now - self._opened_at, **self._pauses.fields, **self._looked}
+        totals, parts = self.totals, self.parts
+        steps, totals.ended, marks = totals.ended, [], parts.take() if len(parts.marks) > 1 else []
+        if parts.gpu or totals.waiting:
+            last_event = next((mark[2] for mark in reversed(marks) if mark[2]), None) if parts.gpu else None
+            totals.in_order(partial(self._send, report, steps, marks), last_event)
+        else:
+            self._send(report, steps, marks)
+        self.overhead += monotonic() - began
+
+    def _look_around(self) -> None:
+        """Does what is too dear for every report. What the host suffered in a pause is dropped."""
+        now, grown = self._last_boundary, self._host.since_last() if self._host else {}
+        # A host that suffers is looked at for each report, so that the loss shows in the windows that had it.
+        suffers = sum(grown.get(name, 0) for name in _HOST_SECONDS) > _SUFFERING * (now - self._last_look_time)
+        self._last_look_time, self._next_look_time = now, now if suffers else now + _LOOK_SECONDS
         if self.parts.gpu:
             self.overhead, self.parts.gpu.overhead = self.overhead + self.parts.gpu.overhead, 0.0
-        # The cost of a recording is paid once, and would hide what a step costs.
-        if steps and self.overhead > 0 and not any("recorded_steps" in each for each in steps[-2:]):
-            steps.append({"overhead": self.overhead})
-        last_event = next((mark[2] for mark in reversed(marks) if mark[2]), None) if self.parts.gpu else None
-        self.totals.in_order(partial(self._send, head, steps, marks), last_event)
-        if self.on_report:
-            self.on_report()
-        self.overhead = monotonic() - began if self.is_counting else 0.0
+        if self.overhead > 0:
+            grown["overhead"], self.overhead = self.overhead, 0.0
+        for name in grown if self.is_counting else ():
+            self._looked[name] = round(self._looked.get(name, 0) + grown[name], 6)  # short numbers are written faster
+        _stacks.yield_to_script()
+        if self.on_look:
+            self.on_look()
 
-    def _add_host_counters(self, force: bool) -> None:
-        grown = self._host and self._host.since_last(self._last_boundary, force)
-        if grown and self.is_counting:
-            self.totals.ended.append(grown)
-
-    def _send(self, head: dict[str, Any], steps: list[dict[Any, float]], marks: list[Mark]) -> None:
+    def _send(self, report: dict[str, Any], steps: list[dict[Any, Any]], marks: list[Mark]) -> None:
         if len(marks) > 1:
             steps.append(self.parts.seconds(marks))
-        self.link.report({**head, **self.totals.fields(steps, self.hello.get("seq_len", 0))})
+        report.update(self.totals.fields(steps, self.hello.get("seq_len", 0)))
+        self.link.report(report)
 
     @guarded
     def poll(self) -> None:
@@ -237,6 +257,7 @@ class Recorder:
                 self.trace.close()
             while self._pauses.current:
                 self.end_pause()
+            self._look_around()
             self.report()
             # Training is over, so a moment spent on the device's last counts, or on the daemon, costs it nothing.
             for _ in range(_CLOSING_POLLS):

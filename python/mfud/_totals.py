@@ -18,8 +18,7 @@ COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": 
 TOTALS = {
     *COUNTS,
     *("data_wait", "forward", "backward", "optimizer", "generation", "between_steps"),
-    *("garbage_collection", "cpu_wait", "cpu_throttled", "allocator_calls", "allocator_retries"),
-    *("compilations", "compiling", "recomputed_steps", "precision_bits", "recorded_steps", "overhead"),
+    *("recomputed_steps", "precision_bits", "recorded_steps"),
 }
 """Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""
 
@@ -28,6 +27,7 @@ Group = tuple[str, str]
 
 # Only some batches may show these. For each, a second sum holds the tokens of the batches that did.
 _TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
+_PLAIN = TOTALS - _TOKENS_WITH.keys()
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
 _MOST_WAITING = 65_536
 # Copies of masks are held until they are counted.
@@ -93,28 +93,27 @@ class Totals:
     def fields(self, steps: list[dict[Any, Any]], seq_len: int) -> dict[str, Any]:
         """A report's totals, once these further `steps` are added."""
         completed = self._completed
-        piles: dict[Any, list[Any]] = defaultdict(list)
+        piles: dict[Any, list[Any]] = {}
         for step in steps:
-            for key, amount in step.items():
-                if type(amount) is list:
-                    piles[key] += amount
+            for key in step:
+                if type(key) is str or type(key) is tuple:
+                    completed[key] += step[key]
                 else:
-                    completed[key] += amount
+                    piles.setdefault(key, []).extend(step[key])
         for key, pile in piles.items():
             try:
                 key.add_to(self, pile, completed)
             except Exception as error:
                 warn_of("counting", error)
-        fields = _reported(self._completed, seq_len)
-        for key, total in self._completed.items():
-            if type(key) is tuple:
+        if completed.keys() <= _PLAIN:
+            return completed
+        fields = _reported(completed, seq_len)
+        for key, total in completed.items():
+            if type(key) is tuple and (key[1] not in _TOKENS_WITH.values() or key[0][0] == "parts"):
                 (field, member), name = key
                 fields.setdefault(field, {}).setdefault(member, {})[name] = total
         for part, sums in fields.get("parts", {}).items():
             fields["parts"][part] = _reported(sums, 0)
-        for sums in fields.get("calls", {}).values():
-            for helper in _TOKENS_WITH.values():
-                sums.pop(helper, None)
         return fields
 
 

@@ -56,13 +56,13 @@ class Tracker:
     ) -> None:
         options = {name: value for name, value in locals().items() if name != "self"}
         self._recorder = Recorder(Owner.SCRIPT, **options)
-        self._recorder.on_report = self._watch_pytorch
+        self._recorder.on_look = self._watch_pytorch
         self._watch_pytorch()
 
     @guarded
     def _watch_pytorch(self) -> None:
         if _torch.is_ready_for_tracker_hooks() and Owner.CALLBACK not in recorders.values():
-            self._recorder.on_report = None
+            self._recorder.on_look = None
             timing.watch(self._recorder)
 
     def add(self, batch: Any = None, tokens: Any = None, **counts: Any) -> None:

@@ -60,7 +60,7 @@ class Timing:
         self._unwrapped = {**SAVING, **_GENERATING}
         self._modules_seen = 0
         recorder.on_abandon.append(self.close)
-        recorder.on_report = self.wrap_libraries
+        recorder.on_look = self.wrap_libraries
         patches.wrap(sys.modules["torch"].utils.data.DataLoader, "__iter__", self._begin_pass)
         patches.wrap(_torch.get("LoaderIterator"), "__next__", self._fetch)
         for name, wrap, around in (

@@ -198,6 +198,7 @@ class Work:
         was_slowed, self._step_was_slowed, self._has_failed_in_step = self._step_was_slowed, False, False
         if was_slowed:
             self._recorder.add("recorded_steps", 1)
+            self._recorder.overhead = 0.0  # a recording is paid for once, and would hide what a step costs
         self._recorder.step()
         if was_slowed:
             self._recorder.report()
