@@ -15,7 +15,7 @@ from time import monotonic_ns
 
 from mfud import _torch
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _THROTTLED = re.compile(rb"throttled_(usec|time) (\d+)")
 
 
@@ -99,7 +99,7 @@ def _open(path: str | Path | None) -> int | None:
 def _stat_of_limited_cgroup() -> Path | None:
     """The `cpu.stat` of the nearest cgroup around this process that has a quota of CPU time, in either version."""
     with contextlib.suppress(OSError, ValueError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controllers and "cpu" not in controllers.split(","):
                 continue

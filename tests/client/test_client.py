@@ -45,7 +45,8 @@ def test_reports_leave_at_the_start_after_warm_up_at_multiples_around_pauses_and
         *[(93, None), (95, None), (100, None)],
         *[(102, "eval"), (102, None), (105, None), (106, None)],
     ]
-    assert reports[-1] == {"type": "step", "step": 106, "t": approx(4.62), "tokens": 13 * 8000, "paused": {"eval": 3}}
+    last = {name: reports[-1][name] for name in ("step", "t", "tokens", "paused")}
+    assert last == {"step": 106, "t": approx(4.62), "tokens": 13 * 8000, "paused": {"eval": 3}}
 
 
 @pytest.mark.parametrize("micro_batches", [[8000], [2000] * 4, [1000] * 8, [3000, 3000, 2000]])

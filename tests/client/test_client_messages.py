@@ -111,13 +111,13 @@ def test_a_lost_connection_drops_the_message_in_mid_line_and_asks_again(recorder
     assert (messages[0]["type"], notes(messages), messages[-2]["dropped_messages"]) == ("hello", [2], 1)
 
 
-def test_a_handler_gets_its_replies_at_the_next_step_and_cannot_raise_into_it(tracker, link, connection, said):
+def test_a_handler_gets_its_replies_soon_and_cannot_raise_into_a_step(clock, tracker, link, connection, said):
     heard = []
-    tracker.step()
     link.on_reply("request", lambda reply: 1 / reply["n"])
     link.on_reply("request", heard.append)
-    connection.sendall(b'{"type":"request","n":0}\n{"type":"unknown"}\n')
     tracker.step()
+    connection.sendall(b'{"type":"request","n":0}\n{"type":"unknown"}\n')
+    clock.steps(tracker, 1, seconds=0.11)
     assert heard == [{"type": "request", "n": 0}]
     assert len(said()) == 1 and "ZeroDivisionError" in said()[0]
 
