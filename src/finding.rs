@@ -46,6 +46,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// It says only where in the step the time went. On several ranks that may be a wait for one on another node.
+    pub fn is_only_a_part(self) -> bool {
+        matches!(self, Cause::Forward | Cause::Backward | Cause::Optimizer | Cause::Generation | Cause::BetweenSteps)
+    }
+
     /// For people.
     pub fn title(self) -> &'static str {
         match self {

@@ -33,6 +33,8 @@ impl From<&Reading> for DeviceSample {
             memory_used_bytes: reading.memory_used_bytes,
             clock_hertz: reading.means.clock_hertz,
             slowdown: reading.means.slowdown,
+            idle: reading.idle,
+            processes: reading.processes,
         }
     }
 }

@@ -157,6 +157,8 @@ pub struct Device {
     memory_used_bytes: Option<f64>,
     clock_hertz: Option<f64>,
     slowdown: Option<f64>,
+    idle: Option<f64>,
+    processes: Option<u32>,
 }
 
 impl Record {
@@ -249,20 +251,56 @@ impl Device {
 
 impl From<&DeviceSample> for Device {
     fn from(sample: &DeviceSample) -> Self {
-        let DeviceSample { interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown, .. } = *sample;
+        let DeviceSample {
+            interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown, idle, processes, ..
+        } = *sample;
         let seconds = Some(interval);
-        Device { seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown, ..Device::named_by(sample) }
+        Device {
+            seconds,
+            ofu,
+            power_watts,
+            memory_used_bytes,
+            clock_hertz,
+            slowdown,
+            idle,
+            processes,
+            ..Device::named_by(sample)
+        }
     }
 }
 
 impl From<Device> for DeviceSample {
     fn from(device: Device) -> Self {
-        let Device { index, uuid, name, seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown } = device;
+        let Device {
+            index,
+            uuid,
+            name,
+            seconds,
+            ofu,
+            power_watts,
+            memory_used_bytes,
+            clock_hertz,
+            slowdown,
+            idle,
+            processes,
+        } = device;
         // No device reads a figure beyond these, and sums of those within stay finite.
         let [seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown] =
             [seconds, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown]
                 .map(|reading| reading.filter(|reading| (0.0..1e20).contains(reading)));
-        let interval = seconds.unwrap_or(0.0);
-        DeviceSample { index, uuid, name, interval, ofu, power_watts, memory_used_bytes, clock_hertz, slowdown }
+        let (interval, idle) = (seconds.unwrap_or(0.0), idle.filter(|idle| (0.0..=1.0).contains(idle)));
+        DeviceSample {
+            index,
+            uuid,
+            name,
+            interval,
+            ofu,
+            power_watts,
+            memory_used_bytes,
+            clock_hertz,
+            slowdown,
+            idle,
+            processes,
+        }
     }
 }

@@ -25,6 +25,10 @@ pub struct DeviceSample {
     pub clock_hertz: Option<f64>,
     /// The share of the interval under thermal or hardware slowdown. The power cap is not one.
     pub slowdown: Option<f64>,
+    /// The share of the interval in which no kernel ran.
+    pub idle: Option<f64>,
+    /// Those with a compute context. Only their number is known, since their ids may be of another namespace.
+    pub processes: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +38,7 @@ pub enum DeviceId {
 }
 
 impl DeviceSample {
-    fn id(&self) -> DeviceId {
+    pub(super) fn id(&self) -> DeviceId {
         self.uuid.clone().map_or(DeviceId::Index(self.index), DeviceId::Uuid)
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use strum::IntoStaticStr;
 
+use super::parts::StepParts;
 use super::tally::{Tally, WithPeak, ratio};
 use super::unavailable::NoGoodput;
 
@@ -23,6 +24,9 @@ pub struct Figures {
     /// Holds for the breakdown too, which is over the same time.
     pub goodput_unavailable: Option<NoGoodput>,
     pub breakdown: Option<Breakdown>,
+    pub step_parts: Option<StepParts>,
+    /// The share of training time that the client itself took.
+    pub client_overhead: Option<f64>,
 }
 
 /// Shares of the devices' peak over wall-clock time. They add up to 1.
@@ -36,7 +40,7 @@ pub struct Breakdown {
     pub warmup: f64,
     pub restart: f64,
     pub pauses: BTreeMap<String, f64>,
-    /// Kernels and communication: not measured, but what is left. Negative only where MFU is above 100%.
+    /// Not measured, but what is left of training time. Negative only where MFU is above 100%.
     pub remainder: f64,
 }
 
@@ -70,11 +74,6 @@ impl ShareKind {
             Self::Remainder => "remainder".into(),
         }
     }
-
-    /// What it consists of, where its name does not say.
-    pub fn contents(self) -> Option<&'static str> {
-        (self == Self::Remainder).then_some("kernels, communication")
-    }
 }
 
 impl Figures {
@@ -93,6 +92,8 @@ impl Figures {
             goodput: if shows_pauses { ratio(tally.seconds.train, tally.seconds.sum()) } else { None },
             goodput_unavailable: tally.hidden_pauses.map(NoGoodput),
             breakdown: if shows_pauses { Breakdown::of(&tally.with_peak) } else { None },
+            step_parts: StepParts::of(tally),
+            client_overhead: tally.client_overhead(),
         }
     }
 

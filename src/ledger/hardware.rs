@@ -12,16 +12,21 @@ pub struct Readings {
     pub power_watts: Fraction,
     pub clock_hertz: Fraction,
     pub slowdown: Fraction,
+    pub idle: Fraction,
+    /// Those that are no ranks of the run.
+    pub other_processes: Fraction,
     pub peak_memory_bytes: Option<f64>,
     seconds: f64,
 }
 
 impl Readings {
-    fn add(&mut self, sample: &DeviceSample) {
+    fn add(&mut self, sample: &DeviceSample, own_ranks: u32) {
         self.ofu.weigh(sample.ofu, sample.interval);
         self.power_watts.weigh(sample.power_watts, sample.interval);
         self.clock_hertz.weigh(sample.clock_hertz, sample.interval);
         self.slowdown.weigh(sample.slowdown, sample.interval);
+        self.idle.weigh(sample.idle, sample.interval);
+        self.other_processes.weigh(sample.processes.map(|all| all.saturating_sub(own_ranks).into()), sample.interval);
         self.seconds += sample.interval;
     }
 }
@@ -47,14 +52,15 @@ impl Meter {
         *self = Meter { open, ..Meter::default() };
     }
 
-    pub fn record<'a>(&mut self, now: f64, samples: impl Iterator<Item = &'a DeviceSample>) {
+    /// Takes each sample with the number of the run's ranks on its device.
+    pub fn record<'a>(&mut self, now: f64, samples: impl Iterator<Item = (&'a DeviceSample, u32)>) {
         let mut latest = Readings::default();
-        for sample in samples {
+        for (sample, own_ranks) in samples {
             latest.peak_memory_bytes = larger(latest.peak_memory_bytes, sample.memory_used_bytes);
             self.latest.1 = now + 2.0 * sample.interval;
             if self.training_since.is_some_and(|since| since <= now - sample.interval) {
-                self.open.add(sample);
-                latest.add(sample);
+                self.open.add(sample, own_ranks);
+                latest.add(sample, own_ranks);
             }
         }
         self.open.peak_memory_bytes = larger(self.open.peak_memory_bytes, latest.peak_memory_bytes);

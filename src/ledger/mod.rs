@@ -3,20 +3,24 @@
 //! The ledger is pure: inputs go in with the time of their arrival, and events and views come out. The same inputs
 //! give the same windows, live or replayed. Its time is in seconds on a clock that never jumps.
 
+mod balance;
 mod calls;
 mod devices;
 mod failure;
 mod figures;
+mod findings;
 mod hardware;
 mod held;
 mod interval;
 mod lifetime;
 mod memory;
 mod node;
+mod parts;
 mod pricer;
 mod pricing;
 mod progress;
 mod rank;
+mod recent;
 pub mod recording;
 mod regression;
 mod run;
@@ -24,11 +28,13 @@ mod stack;
 mod stall;
 mod stall_timer;
 mod statistics;
+mod strain;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod tracing;
 mod unavailable;
+mod usage;
 mod view;
 mod waiting;
 mod window;
@@ -39,11 +45,13 @@ use std::sync::Arc;
 pub use devices::DeviceSample;
 pub use failure::FirstFailure;
 pub use figures::{Breakdown, Figures};
+pub use findings::{RankStretch, findings};
 pub use hardware::{HardwareFigures, HardwareTally};
 use memory::Identity;
 pub use memory::Memory;
 use node::Node;
 pub use node::Settings;
+pub use parts::{StepPart, StepParts};
 use pricer::Pricer;
 pub use rank::RankState;
 pub use regression::Regression;
@@ -204,8 +212,10 @@ impl Ledger {
                 if self.node.inventory.note(samples) {
                     self.reconfigure();
                 }
-                let live = self.runs.values_mut().filter(|run| run.ended.is_none());
-                live.flat_map(|run| run.ranks.values_mut()).for_each(|rank| rank.sample(now, samples));
+                for run in self.runs.values_mut().filter(|run| run.ended.is_none()) {
+                    let occupancy = Occupancy::of([&*run].into_iter());
+                    run.ranks.values_mut().for_each(|rank| rank.sample(now, samples, &occupancy));
+                }
             }
             Input::Settings(settings) => {
                 self.node.configure(settings).map_err(|message| Fault::OutOfRange.because(message))?;

@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::balance::{Balance, Load};
 use super::failure::FirstFailure;
 use super::figures::Figures;
+use super::findings::{RankStretch, findings};
 use super::hardware::{CrossCheck, HardwareTally};
 use super::held::Held;
 use super::memory::Identity;
 use super::rank::{Link, Rank, RankState};
+use super::recent::Recent;
 use super::regression::{Detector, Rules};
 use super::stall::Stall;
 use super::tally::Tally;
 use super::unavailable::{Reason, Unavailable};
+use super::view::RunInfo;
 use super::window::{Gathering, OpenWindows, RankWindow, Window};
 use super::{ConnectionId, Event, Node};
+use crate::finding::Finding;
 use crate::protocol::{Failure, Fault, Rejection, Report};
 
 pub type Events = VecDeque<Event>;
@@ -35,6 +40,7 @@ pub struct Run {
     pub detector: Detector,
     pub hardware: HardwareTally,
     pub held: Held,
+    pub recent: Recent,
     /// Since the job last started.
     pub failure: Option<FirstFailure>,
     /// The one that is going on, and the latest of those that are over.
@@ -49,6 +55,7 @@ pub struct Run {
     throttling: f64,
     windows: OpenWindows,
     cross_check: CrossCheck,
+    balance: Balance,
     /// The ranks that have said hello, or closed a window, since the job last started. Another attempt of one of them
     /// means a new start. Without the windows, a straggler of the old attempt would shut out every step done again.
     started: BTreeSet<u32>,
@@ -119,11 +126,22 @@ impl Run {
         while let Some(rank) = self.ranks.get_mut(&number)
             && let Some((from, to)) = rank.book_next(is_leaving)
         {
+            self.compare_loads(number, to);
+            let Some(rank) = self.ranks.get_mut(&number) else { return };
             self.detector.note(now, rank);
             self.windows.pass(number, from, to);
             let boundary = to - to % rank.hello.log_every;
             let window = (boundary > from).then(|| rank.close_window(now, boundary)).flatten();
             self.gather(window);
+        }
+    }
+
+    /// The stages of a pipeline differ in their work by design.
+    fn compare_loads(&mut self, number: u32, step: u64) {
+        let is_comparable = |rank: &&Rank| self.started.len() > 1 && rank.hello.parallel.pp == 1;
+        let Some(rank) = self.ranks.get(&number).map(Box::as_ref).filter(is_comparable) else { return };
+        for (number, seconds) in self.balance.note(number, step, Load::of(&rank.counters.tally), self.started.len()) {
+            self.ranks.entry(number).and_modify(|rank| rank.book_imbalance(seconds));
         }
     }
 
@@ -206,6 +224,32 @@ impl Run {
         self.ranks.values().map(Box::as_ref).filter(|rank| rank.link != Link::Gone(RankState::Retired))
     }
 
+    /// One rank describes the run. A connected one is preferred, since it belongs to the current attempt, and then one
+    /// that has a cost, since in a pipeline some stages may have none.
+    pub fn info(&self) -> Option<RunInfo> {
+        let describer =
+            self.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()));
+        describer.map(|rank| RunInfo::of(rank, self.world_size))
+    }
+
+    /// Of each of its ranks, what shows the run as it is: the recent stretch while it goes on, and else all of it.
+    pub fn stretches(&self) -> Vec<Tally> {
+        let is_whole = self.ended.is_some() || self.recent.is_empty();
+        let stretch =
+            |rank: &Rank| if is_whole { rank.counters.tally.clone() } else { self.recent.of_rank(rank.hello.rank) };
+        self.ranks.values().map(|rank| stretch(rank)).collect()
+    }
+
+    pub fn findings(&self, stretches: &[Tally]) -> Vec<Finding> {
+        let ranks = self.ranks.values().zip(stretches).map(|(rank, tally)| RankStretch {
+            rank: rank.hello.rank,
+            stage: rank.hello.parallel.stage,
+            has_accelerator: rank.has_accelerator(),
+            tally,
+        });
+        self.info().map(|info| findings(&info, &ranks.collect::<Vec<_>>())).unwrap_or_default()
+    }
+
     /// Why there is no MFU: what keeps each rank out, or else that no window has closed yet.
     pub fn reasons(&self) -> Vec<Unavailable> {
         let mut reasons: Vec<_> = self.current_ranks().map(Rank::reasons).collect();
@@ -247,6 +291,7 @@ impl Run {
         self.close_due_windows(f64::INFINITY, node, events);
         self.windows = OpenWindows::default();
         self.cross_check = CrossCheck::default();
+        (self.balance, self.recent) = Default::default();
         self.last_window = None;
         self.started.clear();
         self.failure = None;
@@ -288,6 +333,7 @@ impl Run {
             mfu_baseline: None,
             implausible: figures.is_implausible(),
             mfu_exceeds_ofu: self.cross_check.exceeds_ofu(&hardware, tally.seconds.train / ranks.len() as f64),
+            findings: self.last_window.as_ref().map(|last| last.findings.clone()).unwrap_or_default(),
             missing_ranks: awaited.into_iter().collect(),
             figures,
             tally,
@@ -299,6 +345,9 @@ impl Run {
             self.count_devices(window.time);
         }
         window.mfu_baseline = self.detector.baseline(node.settings.expect_mfu);
+        if self.recent.add(&window) {
+            window.findings = self.findings(&self.stretches()).into();
+        }
 
         let window = Arc::new(window);
         let listeners = self.ranks.values().filter_map(|rank| rank.listener).collect();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::pricing::Flops;
+use super::strain::Strain;
 use crate::protocol::{HiddenPauses, Measure, Measured};
 
 /// `top / bottom`, where that is a number.
@@ -90,11 +91,15 @@ pub struct Tally {
     pub sample_rate: Fraction,
     /// Model FLOPs over device-seconds, of ranks that have a cost.
     pub flop_rate: Fraction,
+    /// The FLOPs of those ranks' padding.
+    pub padding_flops: f64,
     /// Real tokens over slots.
     pub fill: Fraction,
     /// Squared document lengths over real tokens.
     pub length: Fraction,
+    /// Of the time after warm-up.
     pub measured: Measured,
+    pub strain: Strain,
     pub with_peak: WithPeak,
 }
 
@@ -132,9 +137,11 @@ impl Tally {
         self.throughput.add(other.throughput);
         self.sample_rate.add(other.sample_rate);
         self.flop_rate.add(other.flop_rate);
+        self.padding_flops += other.padding_flops;
         self.fill.add(other.fill);
         self.length.add(other.length);
         self.measured.add(&other.measured);
+        self.strain.add(&other.strain);
         let (sum, other) = (&mut self.with_peak, &other.with_peak);
         sum.flops.add(&other.flops, 1.0);
         sum.capacity.add(&other.capacity, 1.0);
@@ -154,6 +161,11 @@ impl Tally {
     /// The share of training time that the host waited for batches.
     pub fn data_wait_share(&self) -> Option<f64> {
         ratio(self.measured[Measure::DataWait]?, self.seconds.train).map(|share| share.min(1.0))
+    }
+
+    /// The share of training time that the client itself took.
+    pub fn client_overhead(&self) -> Option<f64> {
+        ratio(self.measured[Measure::Overhead]?, self.seconds.train).map(|share| share.min(1.0))
     }
 
     pub fn forward_seconds_per_step(&self) -> Option<f64> {

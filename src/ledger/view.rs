@@ -11,6 +11,7 @@ use super::devices::DeviceId;
 use super::failure::FirstFailure;
 use super::figures::Figures;
 use super::hardware::{HardwareFigures, HardwareTally};
+use super::parts::StepParts;
 use super::pricing::Caveats;
 use super::progress::Progress;
 use super::rank::{Link, Rank, RankState};
@@ -20,7 +21,7 @@ use super::stall::Stall;
 use super::tally::{Phases, Tally, ratio};
 use super::unavailable::{Assumptions, Reason, Unavailable};
 use super::window::Window;
-use crate::finding::Cause;
+use crate::finding::{Cause, Finding};
 use crate::model::{Mode, Recompute};
 use crate::protocol::{Measured, Parallel, TokenScope};
 
@@ -46,6 +47,10 @@ pub struct RunView {
     pub samples: Option<f64>,
     /// That of `window`.
     pub samples_per_second_per_device: Option<f64>,
+    /// These three are of the recent stretch while the run goes on, and then of all of it.
+    pub step_parts: Option<StepParts>,
+    pub client_overhead: Option<f64>,
+    pub findings: Vec<Finding>,
     pub total: Total,
     /// Where `total` begins, if the run was under way when this daemon first heard of it.
     pub since_step: Option<u64>,
@@ -83,6 +88,9 @@ pub struct RunInfo {
     pub precision: String,
     pub device_name: Option<String>,
     pub peak_flops_per_device: Option<f64>,
+    /// How many times as high the bf16 peak is.
+    #[serde(skip)]
+    pub bf16_speedup: Option<f64>,
     pub peak_source: &'static str,
     pub seq_len: Option<f64>,
     pub log_every: u64,
@@ -126,6 +134,8 @@ pub struct RankView {
     pub mfu: Option<f64>,
     pub data_wait_share: Option<f64>,
     pub forward_seconds_per_step: Option<f64>,
+    /// Of the same stretch as the run's.
+    pub step_parts: Option<StepParts>,
     pub mfu_unavailable: Vec<Unavailable>,
     pub model_flops: f64,
     pub peak_flops: f64,
@@ -141,10 +151,15 @@ pub struct RankView {
     pub seconds: Phases,
     #[serde(flatten, serialize_with = "Measured::by_public_keys")]
     pub measured: Measured,
+    /// Of the whole run.
+    #[serde(skip)]
+    pub tally: Box<Tally>,
+    #[serde(skip)]
+    pub has_accelerator: bool,
 }
 
-/// How many connected ranks use each device, over all runs.
-pub struct Occupancy(BTreeMap<DeviceId, usize>);
+/// How many connected ranks of some runs use each device.
+pub struct Occupancy(BTreeMap<DeviceId, u32>);
 
 impl Occupancy {
     pub fn of<'a>(runs: impl Iterator<Item = &'a Run>) -> Occupancy {
@@ -153,6 +168,10 @@ impl Occupancy {
             *users.entry(id).or_default() += 1;
         }
         Occupancy(users)
+    }
+
+    pub fn users(&self, device: &DeviceId) -> u32 {
+        self.0.get(device).copied().unwrap_or(0)
     }
 }
 
@@ -178,24 +197,25 @@ impl RunView {
         let stalled = run.current_ranks().find(|rank| state(rank) == RankState::Stalled);
         let window = run.last_window.clone().filter(|_| stalled.is_none());
         let stall = stalled.and_then(|_| run.stall.clone().or_else(|| Stall::of(run, now, node.settings.stall_after)));
-        let ranks: Vec<_> =
-            run.ranks.values().map(|rank| RankView::of(rank, state(rank), window.as_deref(), occupancy)).collect();
+        let stretches = run.stretches();
+        let ranks = run.ranks.values().zip(&stretches);
+        let ranks: Vec<_> = ranks
+            .map(|(rank, stretch)| RankView::of(rank, state(rank), window.as_deref(), stretch, occupancy))
+            .collect();
+        let mut stretch = Tally::default();
+        stretches.iter().for_each(|tally| stretch.add(tally));
         let mfu = window.as_ref().and_then(|window| window.figures.mfu);
         let mfu_unavailable = match (&stall, mfu) {
             (Some(stall), _) => vec![Reason::Stalled.because(&stall.summary)],
             (None, Some(_)) => Vec::new(),
             (None, None) => run.reasons(),
         };
-        // One rank describes the run. A connected one is preferred, since it belongs to the current attempt, and then
-        // one that has a cost, since in a pipeline some stages may have none.
-        let describer =
-            run.current_ranks().min_by_key(|rank| (rank.connection().is_none(), rank.flops_source().is_empty()))?;
         let tally = run.tally();
         Some(RunView {
             run: run.name.clone(),
             began: run.began,
             ended: run.ended,
-            info: RunInfo::of(describer, run.world_size),
+            info: run.info()?,
             step: run.last_window.as_ref().map(|window| window.step),
             mfu,
             mfu_unavailable,
@@ -204,6 +224,9 @@ impl RunView {
             samples: ranks.iter().filter_map(|rank| rank.samples).reduce(|a, b| a + b),
             samples_per_second_per_device: window.as_ref().and_then(|it| it.figures.samples_per_second_per_device),
             window,
+            step_parts: StepParts::of(&stretch),
+            client_overhead: stretch.client_overhead(),
+            findings: run.findings(&stretches),
             since_step: run.since_step,
             held_device_seconds: run.held.device_seconds(run.ended.unwrap_or(now)),
             effective_goodput: effective_goodput(&tally, ranks.iter().map(|rank| rank.discarded_seconds).sum()),
@@ -262,6 +285,7 @@ impl RunInfo {
             precision: hello.precision.clone(),
             device_name: rank.placement.name.clone(),
             peak_flops_per_device: peak.map(|peak| peak.flops),
+            bf16_speedup: peak.and_then(|peak| ratio(peak.bf16?, peak.flops)),
             peak_source: peak.map_or("", |peak| peak.source),
             seq_len: hello.seq_len,
             log_every: hello.log_every,
@@ -274,7 +298,7 @@ impl RunInfo {
 }
 
 impl RankView {
-    fn of(rank: &Rank, state: RankState, window: Option<&Window>, occupancy: &Occupancy) -> RankView {
+    fn of(rank: &Rank, state: RankState, window: Option<&Window>, stretch: &Tally, occupancy: &Occupancy) -> RankView {
         let (hello, counters) = (&rank.hello, &rank.counters);
         let recent = window.and_then(|window| {
             let at = window.ranks.binary_search_by_key(&hello.rank, |window| window.rank).ok()?;
@@ -289,11 +313,12 @@ impl RankView {
             device: rank.placement.index,
             uuid: hello.device.uuid.clone(),
             device_count: hello.device.count,
-            shares_device: devices_in_use(rank).iter().any(|id| occupancy.0.get(id) > Some(&1)),
+            shares_device: devices_in_use(rank).iter().any(|id| occupancy.users(id) > 1),
             peak_flops_per_second: rank.counted_peak(),
             mfu: recent.and_then(Tally::mfu),
             data_wait_share: recent.and_then(Tally::data_wait_share),
             forward_seconds_per_step: recent.and_then(Tally::forward_seconds_per_step),
+            step_parts: StepParts::of(stretch),
             mfu_unavailable: rank.reasons(),
             model_flops: counters.tally.with_peak.flops.model,
             peak_flops: counters.tally.with_peak.capacity.train,
@@ -307,7 +332,9 @@ impl RankView {
                 .filter(|stack| !stack.0.is_empty() && rank.connection().is_some())
                 .map(|stack| stack.waits_in().is_some()),
             seconds: counters.tally.seconds.clone(),
-            measured: counters.tally.measured,
+            measured: counters.measured,
+            tally: Box::new(counters.tally.clone()),
+            has_accelerator: rank.has_accelerator(),
         }
     }
 }

@@ -10,6 +10,16 @@ pub const RECORDING: &str = "recording";
 const MOST_INTERVALS: usize = 256;
 /// An answer to a recording takes seconds. The first of the steps that wait is not counted in this, however long it is.
 const MOST_SECONDS: f64 = 120.0;
+const SLOWED_BY_RECORDING: [Measure; 8] = [
+    Measure::Forward,
+    Measure::Backward,
+    Measure::Optimizer,
+    Measure::Generation,
+    Measure::BetweenSteps,
+    Measure::GarbageCollection,
+    Measure::CpuWait,
+    Measure::Overhead,
+];
 
 #[derive(Debug)]
 pub struct Waiting {
@@ -38,8 +48,11 @@ impl Interval {
     pub fn excuse_recording(&mut self, usual: f64) {
         let excess = self.train - usual;
         if excess > 0.0 {
-            // The forward passes were slowed like the rest, and would make this rank look like a straggler.
-            self.measured[Measure::Forward].iter_mut().for_each(|seconds| *seconds *= usual / self.train);
+            // All but the loader was slowed, and would make this rank look like a straggler.
+            let data = self.measured[Measure::DataWait].unwrap_or(0.0).min(usual);
+            for measure in SLOWED_BY_RECORDING {
+                self.measured[measure].iter_mut().for_each(|seconds| *seconds *= (usual - data) / (self.train - data));
+            }
             *self.pauses.entry(RECORDING.into()).or_default() += excess;
             self.train = usual;
         }

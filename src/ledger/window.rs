@@ -9,6 +9,7 @@ use super::figures::Figures;
 use super::hardware::{HardwareFigures, HardwareTally, Readings};
 use super::tally::Tally;
 use super::unavailable::Unavailable;
+use crate::finding::Finding;
 
 /// How long the node's window waits for the other ranks after the first has closed its own.
 pub const PATIENCE_SECONDS: f64 = 5.0;
@@ -49,6 +50,9 @@ pub struct Window {
     pub mfu_exceeds_ofu: Option<bool>,
     /// Connected ranks that had not closed this window.
     pub missing_ranks: Vec<u32>,
+    /// Those of the stretch that ends about here.
+    #[serde(skip)]
+    pub findings: Arc<[Finding]>,
     #[serde(skip)]
     pub tally: Tally,
     #[serde(skip)]

@@ -1,10 +1,9 @@
 //! Each figure with its formula, and the sums that went into it.
 
-use super::notices::{capitalised, sentence};
 use super::overview::{Figure, Scope, Series, Share};
 use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
 use crate::text::units::{duration, memory, precise, significant};
-use crate::text::{percent, scaled};
+use crate::text::{capitalised, percent, scaled, sentence};
 
 const CAPACITY: &str = "peak FLOP/s × training time";
 const NO_COUNTERS: &str = "No counter of this run's devices gives it; `mfud doctor` says what this node offers.";
@@ -169,9 +168,10 @@ impl Figure {
 }
 
 fn shares(breakdown: &Breakdown) -> Vec<Share> {
-    let shares = breakdown.shares().map(|(kind, pause, share)| {
-        let contents = kind.contents().map(|contents| format!(": {contents}")).unwrap_or_default();
-        Share { kind: <&str>::from(kind).into(), name: capitalised(&kind.name(pause)) + &contents, share }
+    let shares = breakdown.shares().map(|(kind, pause, share)| Share {
+        kind: <&str>::from(kind).into(),
+        name: capitalised(&kind.name(pause)),
+        share,
     });
     shares.collect()
 }

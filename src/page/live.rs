@@ -1,7 +1,7 @@
 //! The overview of a running daemon.
 
 use super::figures::{Sums, steady_percent};
-use super::notices::{self, sentence};
+use super::notices;
 use super::overview::{Entry, Notice, Overview, Scope, Sheet, Tone};
 use super::tables;
 use super::timelines::Timelines;
@@ -9,7 +9,7 @@ use crate::hub::Status;
 use crate::ledger::{HardwareFigures, RankState, RunView, Tally};
 use crate::report::{Detail, setup};
 use crate::text::units::counted;
-use crate::text::{grouped, percent, ranks_named};
+use crate::text::{grouped, percent, ranks_named, sentence};
 
 /// A window under this share of the baseline is not called usual, even before it counts as a regression.
 const CLEARLY_SLOW: f64 = 0.9;

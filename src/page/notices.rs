@@ -2,7 +2,7 @@
 
 use super::overview::{Incident, Notice, Tone};
 use crate::ledger::{Assumptions, Reason, Regression, Stall, Unavailable};
-use crate::text::{grouped, percent, ranks_named};
+use crate::text::{capitalised, grouped, percent, ranks_named, sentence};
 
 /// The API has them all.
 const FRAMES_SHOWN: usize = 8;
@@ -64,14 +64,4 @@ pub fn incident(regression: &Regression, is_live: bool) -> Incident {
         ended_step: regression.ended_step,
         slow_below: regression.baseline.midpoint(regression.mfu),
     }
-}
-
-/// A clause, with a capital letter and a full stop.
-pub fn sentence(clause: &str) -> String {
-    capitalised(clause.trim_end_matches('.')) + "."
-}
-
-pub fn capitalised(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }

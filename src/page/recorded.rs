@@ -1,12 +1,13 @@
 //! The overview of runs that a journal or a log recorded.
 
 use super::figures::{Sums, steady_percent};
-use super::notices::{self, sentence};
+use super::notices;
 use super::overview::{Cell, Entry, Notice, Overview, Sheet, Table, Tone};
 use super::tables::Candidate;
 use super::timeline::Timeline;
 use crate::protocol::Measure;
 use crate::report::{Detail, Run, State, setup, text};
+use crate::text::sentence;
 use crate::text::units::counted;
 
 pub fn overview(runs: &[Run]) -> Overview {

@@ -76,6 +76,10 @@ impl Measured {
         other.iter().for_each(|(measure, amount)| *self[measure].get_or_insert(0.0) += amount);
     }
 
+    pub fn scaled(&self, factor: f64) -> Measured {
+        Measured(self.0.map(|amount| Some(amount? * factor)))
+    }
+
     /// For `serialize_with`, in the API and in reports.
     pub fn by_public_keys<S: Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
         writer.collect_map(Measure::iter().filter_map(|measure| Some((measure.public_key()?, self[measure]))))

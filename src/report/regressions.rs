@@ -44,8 +44,11 @@ impl Sightings {
 
     fn best_explained(self) -> Option<Regression> {
         let seen = || self.0.iter().map(|(_, regression)| regression);
-        let mut best =
-            seen().min_by_key(|seen| (seen.cause == Cause::Unknown, seen.rank.is_none(), seen.step))?.clone();
+        // The nodes that only wait for the slow one see their backward passes grow, or else their forward passes.
+        let vagueness = |cause: Cause| {
+            (cause == Cause::Unknown, cause.is_only_a_part(), cause == Cause::Backward, cause == Cause::Forward)
+        };
+        let mut best = seen().min_by_key(|seen| (vagueness(seen.cause), seen.rank.is_none(), seen.step))?.clone();
         let agreeing = seen().filter(|seen| seen.cause == best.cause).count();
         // A node with a single rank always blames it. Where most nodes find the same, no one rank is to blame.
         if best.rank.is_some() && agreeing > 1 {

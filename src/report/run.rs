@@ -12,9 +12,10 @@ use super::estimate::Estimate;
 use super::job::Job;
 use super::part::{Part, PartHistory};
 use super::windows::{self, WindowSums};
+use crate::finding::Finding;
 use crate::ledger::{
-    Assumptions, Figures, FirstFailure, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankView,
-    Regression, RunInfo, RunView, Stall, Tally, Unavailable, effective_goodput,
+    Assumptions, Figures, FirstFailure, Fraction, HardwareFigures, HardwareTally, Phases, RankState, RankStretch,
+    RankView, Regression, RunInfo, RunView, Stall, StepParts, Tally, Unavailable, effective_goodput, findings,
 };
 use crate::protocol::Measured;
 use crate::text::units::duration;
@@ -51,6 +52,7 @@ pub struct Run {
     pub seconds: Phases,
     pub cold_start: ColdStart,
     pub steady_state: SteadyState,
+    pub findings: Vec<Finding>,
     pub regressions: Vec<Regression>,
     /// The one that is going on where the input ends. It is also the last of `stalls`.
     pub stall: Option<Stall>,
@@ -107,6 +109,11 @@ pub struct Rank {
     pub mfu: Option<f64>,
     #[serde(flatten, serialize_with = "Measured::by_public_keys")]
     pub measured: Measured,
+    pub step_parts: Option<StepParts>,
+    #[serde(skip)]
+    tally: Box<Tally>,
+    #[serde(skip)]
+    has_accelerator: bool,
 }
 
 /// One rank's views, the earliest first, each with its part.
@@ -157,6 +164,7 @@ impl Run {
         }
         notes.extend(doubts(&info, &figures));
         let slots_per_second = Fraction { top: tally.fill.bottom, bottom: tally.throughput.bottom }.value();
+        let summed: Vec<_> = ranks.values().filter_map(Rank::of).collect();
 
         Some(Run {
             run: latest.view.run.clone(),
@@ -182,7 +190,8 @@ impl Run {
             cold_start: ColdStart::of(&windows, seconds.warmup),
             steady_state: SteadyState::of(&windows),
             regressions,
-            ranks: ranks.values().filter_map(Rank::of).collect(),
+            findings: findings(&info, &summed.iter().map(Rank::stretch).collect::<Vec<_>>()),
+            ranks: summed,
             config: latest.history.config.clone(),
             slots_per_step_per_device: slots_per_second.zip(figures.step_seconds).map(|(rate, step)| rate * step),
             tally,
@@ -242,6 +251,8 @@ impl Rank {
         let each = || views.iter().map(|(rank, _)| *rank);
         let mut measured = Measured::default();
         each().for_each(|rank| measured.add(&rank.measured));
+        let mut tally = Box::<Tally>::default();
+        each().for_each(|rank| tally.add(&rank.tally));
         Some(Rank {
             rank: last.rank,
             host: part.origin.as_ref().map(|origin| origin.host.clone()),
@@ -249,7 +260,14 @@ impl Rank {
             tokens: each().map(|rank| rank.tokens).sum(),
             mfu: Fraction::sum(each().map(|rank| Fraction { top: rank.model_flops, bottom: rank.peak_flops })).value(),
             measured,
+            step_parts: StepParts::of(&tally),
+            tally,
+            has_accelerator: last.has_accelerator,
         })
+    }
+
+    fn stretch(&self) -> RankStretch<'_> {
+        RankStretch { rank: self.rank, stage: self.stage, has_accelerator: self.has_accelerator, tally: &self.tally }
     }
 }
 

@@ -126,7 +126,7 @@ fn per_step(seconds: Option<f64>) -> Option<String> {
 
 fn breakdown(breakdown: &Breakdown) -> Vec<String> {
     let shares = breakdown.shares().filter(|(_, _, share)| *share != 0.0).map(|(kind, pause, share)| {
-        let name = kind.name(pause) + &kind.contents().map(|contents| format!(" ({contents})")).unwrap_or_default();
+        let name = kind.name(pause);
         let bar = "█".repeat((share.min(1.0) * BAR_CELLS).round() as usize);
         format!("  {name:<35}{:>6.1}%  {bar}", 100.0 * share).trim_end().to_owned()
     });

@@ -40,6 +40,16 @@ pub fn shortened(text: &str, limit: usize) -> String {
     format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))])
 }
 
+/// A clause, with a capital letter and a full stop.
+pub fn sentence(clause: &str) -> String {
+    capitalised(clause.trim_end_matches('.')) + "."
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// A whole number with thousands separators, as in `1,200`.
 pub fn grouped(number: impl Into<u128>) -> String {
     let digits = number.into().to_string();

@@ -1,7 +1,7 @@
 //! What a run is, how it stands, and where its peak goes.
 
 use super::{Metric, Read, Series, label};
-use crate::ledger::Figures;
+use crate::ledger::{Figures, StepParts};
 
 pub const METRICS: &[Metric] = &[
     Metric {
@@ -97,6 +97,30 @@ pub const METRICS: &[Metric] = &[
                 }
             }
         }),
+    },
+    Metric {
+        name: "mfud_step_part_ratio",
+        help: "Each known part's share of recent training time: data, forward, backward, optimizer, generation, between_steps.",
+        read: Read::Series(&["run", "part"], |status, series| {
+            for run in &status.runs {
+                let parts = run.step_parts.iter().flat_map(StepParts::iter);
+                parts.for_each(|(part, share)| series.add(&[&run.run, part.into()], share));
+            }
+        }),
+    },
+    Metric {
+        name: "mfud_finding_ratio",
+        help: "The share of recent training time that each of the run's findings costs. Absent while there is none.",
+        read: Read::Series(&["run", "kind"], |status, series| {
+            for run in &status.runs {
+                run.findings.iter().for_each(|finding| series.add(&[&run.run, finding.kind.into()], finding.share));
+            }
+        }),
+    },
+    Metric {
+        name: "mfud_client_overhead_ratio",
+        help: "The share of recent training time that mfud's client itself took, by its own clock.",
+        read: Read::Run(|run| run.client_overhead),
     },
     Metric {
         name: "mfud_breakdown_ratio",

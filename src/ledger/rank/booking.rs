@@ -27,6 +27,13 @@ impl Rank {
         Some((from, to))
     }
 
+    /// Books seconds of training time in which it waited for ranks with more work.
+    pub fn book_imbalance(&mut self, seconds: f64) {
+        for tally in [&mut self.counters.tally, &mut self.attempt.open_window, &mut self.attempt.open_span.tally] {
+            tally.strain.imbalance += seconds;
+        }
+    }
+
     /// How long the work of a recorded interval takes otherwise, going by earlier steps or else by the next ones.
     fn usual_seconds(&self, recorded: &Interval) -> Option<f64> {
         let flops = |interval| self.pricing.flops(interval, &mut Assumptions::new()).ok().map(|flops| flops.model);
@@ -56,7 +63,11 @@ impl Rank {
         let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
         self.counters.progress.advance(from + interval.steps, train);
         let seconds = Phases { train, warmup, restart: 0.0, pauses };
-        let mut tally = Tally { seconds, hidden_pauses, measured: interval.measured, ..Tally::default() };
+        let mut tally = Tally { seconds, hidden_pauses, ..Tally::default() };
+        self.counters.measured.add(&interval.measured);
+        if !warming_up {
+            (tally.measured, tally.strain) = (interval.measured, self.attempt.settling.note(&interval));
+        }
 
         if let Some(carried) = self.attempt.carried.take() {
             interval.absorb(&carried);
@@ -114,6 +125,7 @@ impl Rank {
         }
         let Some(flops) = self.price(interval).filter(|_| self.has_work()) else { return };
         tally.flop_rate = Fraction { top: flops.model, bottom: device_seconds };
+        tally.padding_flops = flops.padding;
         if let Ok(peak) = &self.placement.peak {
             tally.with_peak.flops = flops;
             tally.with_peak.capacity.train = peak.flops * device_seconds;

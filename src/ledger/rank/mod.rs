@@ -15,14 +15,16 @@ use super::progress::Progress;
 use super::regression::OpenSpan;
 use super::stack::Stack;
 use super::stall_timer::StallTimer;
+use super::strain::{Settling, Strain};
 use super::tally::Tally;
 use super::tracing::{PROFILE, Slowed};
 use super::unavailable::{Assumptions, Unavailable};
+use super::view::Occupancy;
 use super::waiting::{Queue, RECORDING, Waiting};
 use super::window::RankWindow;
 use super::{ConnectionId, Node};
 use crate::peak::Precision;
-use crate::protocol::{Fault, Hello, Rejection, Report, limits};
+use crate::protocol::{Fault, Hello, Measured, Rejection, Report, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(into = "&str")]
@@ -64,6 +66,7 @@ pub struct Counters {
     /// This rank's share, warm-up included.
     pub tokens: f64,
     pub samples: Option<f64>,
+    pub measured: Measured,
     pub steps: u64,
     pub redone_steps: u64,
     highest_step: u64,
@@ -94,6 +97,7 @@ pub struct Attempt {
     /// Why the latest steps could not be priced.
     unpriced: Option<Unavailable>,
     meter: Meter,
+    settling: Settling,
     /// Until the baseline arrives: the FLOP/s that stand idle because of a restart.
     restarting: Option<f64>,
 }
@@ -269,8 +273,9 @@ impl Rank {
         self.close_window(now, self.step()?.next_multiple_of(self.hello.log_every))
     }
 
-    pub fn sample(&mut self, now: f64, samples: &[DeviceSample]) {
-        let mut own = samples.iter().filter(|sample| self.placement.ids.iter().any(|id| sample.is(id))).peekable();
+    pub fn sample(&mut self, now: f64, samples: &[DeviceSample], of_its_run: &Occupancy) {
+        let own = samples.iter().filter(|sample| self.placement.ids.iter().any(|id| sample.is(id)));
+        let mut own = own.map(|sample| (sample, of_its_run.users(&sample.id()))).peekable();
         if own.peek().is_some() {
             self.attempt.open_span.meter.record(now, own.clone());
             self.attempt.meter.record(now, own);
@@ -310,8 +315,11 @@ impl Rank {
     }
 
     pub fn close_window(&mut self, now: f64, boundary: u64) -> Option<RankWindow> {
-        let tally = mem::take(&mut self.attempt.open_window);
         let readings = self.attempt.meter.close_window(now);
+        let of_devices = Strain::of_devices(&readings, self.attempt.open_window.seconds.train);
+        self.counters.tally.strain.add(&of_devices);
+        let mut tally = mem::take(&mut self.attempt.open_window);
+        tally.strain.add(&of_devices);
         let on_matrix_units = self.hello.precision.parse().ok() != Some(Precision::Fp32);
         (tally.steps() > 0.0).then(|| RankWindow {
             rank: self.hello.rank,
@@ -323,6 +331,12 @@ impl Rank {
             readings,
             tally,
         })
+    }
+
+    /// A rank on a CPU names no device by its UUID or index.
+    pub fn has_accelerator(&self) -> bool {
+        let device = &self.hello.device;
+        device.uuid.is_some() || device.index.is_some() || !self.placement.ids.is_empty()
     }
 
     fn has_work(&self) -> bool {

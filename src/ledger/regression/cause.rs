@@ -11,8 +11,10 @@ use super::gauge::Rate;
 use super::spans::Span;
 use super::usual::{Sampled, Usual};
 use crate::finding::Cause;
+use crate::ledger::parts::StepPart;
 use crate::ledger::statistics::median;
 use crate::ledger::tally::ratio;
+use crate::ledger::usage::{Usage, Usages, Worst};
 use crate::text::{grouped, percent};
 
 /// A change is the cause only if it can account for this share of the drop.
@@ -34,18 +36,37 @@ impl Diagnosis {
     }
 }
 
-/// The first that finds something is named. More padding also shortens documents, and a throttled device also
-/// straggles, so the order matters.
-const CHECKS: &[fn(&Comparison) -> Option<Diagnosis>] =
-    &[|it| it.padding(), |it| it.throttling(), |it| it.data_wait(), |it| it.straggler(), |it| it.workload_change()];
+/// The first that finds something is named, so the order matters. More padding also shortens documents, a throttled
+/// device also straggles, what is timed is surer than what is counted, and every cause makes some part grow.
+const CHECKS: &[fn(&Comparison) -> Vec<Diagnosis>] = &[
+    |it| Vec::from_iter(it.padding()),
+    |it| Vec::from_iter(it.throttling()),
+    |it| it.host(),
+    |it| Vec::from_iter(it.data_wait()),
+    |it| Vec::from_iter(it.lone_pause()),
+    |it| Vec::from_iter(it.precision()),
+    |it| Vec::from_iter(it.recomputation()),
+    |it| Vec::from_iter(it.shared_device()),
+    |it| Vec::from_iter(it.allocator()),
+    |it| Vec::from_iter(it.length_imbalance()),
+    |it| Vec::from_iter(it.straggler()),
+    |it| Vec::from_iter(it.workload_change()),
+    |it| it.parts(),
+];
 
 #[derive(Clone)]
 pub struct Comparison<'a> {
     usual: &'a Conditions,
     workload: &'a [Sampled],
-    spans: &'a [Span],
+    pub(super) spans: &'a [Span],
     /// Their mean over time.
     slow: Conditions,
+    /// Both without the waits for peers, and what stands for a rank that has no usual.
+    pub(super) slow_usages: Usages,
+    pub(super) usual_usages: Usages,
+    pub(super) nothing: Usage,
+    /// The share of their time that their work usually takes.
+    pub(super) kept: f64,
     /// The share of MFU that a cause must account for.
     to_explain: f64,
     /// By what share the fill of so many spans may differ from the usual by chance.
@@ -58,12 +79,16 @@ impl<'a> Comparison<'a> {
         let (mut slow, mut seconds) = (Conditions::default(), 0.0);
         for span in spans {
             seconds += span.seconds;
-            slow.blend(&span.conditions, span.seconds / seconds);
+            slow.blend(&span.conditions, span.seconds / seconds, span.seconds / seconds);
         }
         Comparison {
             usual: &usual.conditions,
             workload: &usual.workload,
             spans,
+            slow_usages: std::mem::take(&mut slow.usages).without_waits(),
+            usual_usages: usual.conditions.usages.clone().without_waits(),
+            nothing: Usage::default(),
+            kept: 1.0 - drop.max(0.0),
             slow,
             to_explain: EXPLAINS * drop.max(SMALLEST_DROP),
             // A drop that shows only in MFU itself already points to padding.
@@ -90,10 +115,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn diagnoses(&self) -> impl Iterator<Item = Diagnosis> {
-        CHECKS.iter().filter_map(|check| check(self))
+        CHECKS.iter().flat_map(|check| check(self))
     }
 
-    fn explains(&self, loss: f64) -> bool {
+    pub(super) fn explains(&self, loss: f64) -> bool {
         loss >= self.to_explain
     }
 
@@ -138,23 +163,18 @@ impl<'a> Comparison<'a> {
 
     /// The rank that loses most, if that explains the drop; and the same rank again if it stands out from the others.
     fn worst_rank(&self, loss: impl Fn(&RankConditions, &RankConditions) -> f64) -> Option<(u32, Option<u32>)> {
-        let losses: Vec<_> = self.slow.ranks.iter().map(|(&n, now)| (n, loss(now, &self.usual.rank(n)))).collect();
-        let &(worst, most) =
-            losses.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, loss)| self.explains(*loss))?;
-        let others = median(losses.iter().filter(|(number, _)| *number != worst).map(|(_, loss)| *loss));
-        Some((worst, others.is_none_or(|others| others < most / 2.0).then_some(worst)))
+        let worst = Worst::of(self.slow.ranks.iter().map(|(&n, now)| (n, loss(now, &self.usual.rank(n)))))?;
+        self.explains(worst.loss).then_some((worst.rank, worst.blamed()))
     }
 
     /// Synchronous ranks share one step time, so a slow one shows only in its own forward passes.
     fn straggler(&self) -> Option<Diagnosis> {
         let mut stages: BTreeMap<u32, Vec<(u32, f64)>> = BTreeMap::new();
         for (&number, rank) in &self.slow.ranks {
-            stages
-                .entry(rank.stage)
-                .or_default()
-                .extend(rank.forward_seconds_per_step.map(|seconds| (number, seconds)));
+            let seconds = own_forward(&self.slow, &self.slow_usages, number);
+            stages.entry(rank.stage).or_default().extend(seconds.map(|seconds| (number, seconds)));
         }
-        let usual = |number: u32| self.usual.rank(number).forward_seconds_per_step;
+        let usual = |number: u32| own_forward(self.usual, &self.usual_usages, number);
         let candidates = stages.values().filter_map(|ranks| {
             let &(slowest, seconds) = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
             let peers = || ranks.iter().filter(|(number, _)| *number != slowest);
@@ -181,6 +201,12 @@ impl<'a> Comparison<'a> {
             })
         })
     }
+}
+
+/// Seconds of a step in a rank's forward passes, without its waits for peers where its parts tell them.
+fn own_forward(conditions: &Conditions, usages: &Usages, rank: u32) -> Option<f64> {
+    let own = usages.get(rank).filter(|usage| usage.has_all_parts());
+    own.map(|usage| usage.per_step(StepPart::Forward.measure())).or(conditions.rank(rank).forward_seconds_per_step)
 }
 
 fn whole(number: f64) -> String {

@@ -7,6 +7,19 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::figures::Figures;
 use crate::ledger::hardware::Readings;
 use crate::ledger::tally::{Tally, ratio};
+use crate::ledger::usage::{Usages, blend};
+use crate::protocol::Measure;
+
+/// A rank that reports none of these has nothing to show in its usage that its other conditions do not.
+const TELLING: [Measure; 7] = [
+    Measure::BetweenSteps,
+    Measure::GarbageCollection,
+    Measure::CpuWait,
+    Measure::AllocatorCalls,
+    Measure::Compiling,
+    Measure::RecomputedSteps,
+    Measure::PrecisionBits,
+];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +34,7 @@ pub struct Conditions {
     pub flops_per_token: Option<f64>,
     pub peak: Option<f64>,
     pub ranks: BTreeMap<u32, RankConditions>,
+    pub usages: Usages,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -34,7 +48,9 @@ pub struct RankConditions {
 }
 
 impl Conditions {
-    pub fn of<'a>(ranks: impl Iterator<Item = (u32, u32, &'a Tally, &'a Readings)>) -> Conditions {
+    pub fn of<'a>(ranks: impl Iterator<Item = (u32, u32, &'a Tally, &'a Readings)> + Clone) -> Conditions {
+        let telling = ranks.clone().filter(|rank| TELLING.iter().any(|&measure| rank.2.measured[measure].is_some()));
+        let usages = Usages::of(telling.map(|(rank, stage, tally, _)| (rank, stage, tally)));
         let mut tally = Tally::default();
         let ranks = ranks.inspect(|rank| tally.add(rank.2));
         let ranks =
@@ -49,6 +65,7 @@ impl Conditions {
             flops_per_token: over(figures.flops_per_second_per_device, figures.tokens_per_second_per_device),
             peak: over(figures.flops_per_second_per_device, figures.mfu),
             ranks,
+            usages,
         }
     }
 
@@ -62,11 +79,10 @@ impl Conditions {
         ]
     }
 
-    /// Moves a running mean towards `other`, by `weight` of the way.
-    pub fn blend(&mut self, other: &Conditions, weight: f64) {
-        let blend = |mean: &mut Option<f64>, value: Option<f64>| {
-            *mean = mean.zip(value).map(|(mean, value)| mean + (value - mean) * weight).or(value).or(*mean);
-        };
+    /// Moves a running mean towards `other`, by `weight` of the way, and what is switched on or off by `switch_weight`.
+    pub fn blend(&mut self, other: &Conditions, weight: f64, switch_weight: f64) {
+        self.usages.blend(&other.usages, weight, switch_weight);
+        let blend = |mean: &mut Option<f64>, value: Option<f64>| blend(mean, value, weight);
         blend(&mut self.step_seconds, other.step_seconds);
         blend(&mut self.fill, other.fill);
         blend(&mut self.tokens_per_step, other.tokens_per_step);

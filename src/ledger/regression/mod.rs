@@ -9,6 +9,7 @@ mod conditions;
 mod episode;
 mod follow;
 mod gauge;
+mod growth;
 mod noise;
 mod record;
 mod routine;

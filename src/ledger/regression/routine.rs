@@ -38,7 +38,9 @@ impl Routine {
     /// For how many spans a drop may last untold, if two like it have passed and all of them cost little.
     pub fn grace(&self, cause: Cause, loss: f64, now: u64) -> Option<usize> {
         let age = |spell: &Spell| now.saturating_sub(spell.began);
-        let is_alike = |spell: &&Spell| spell.cause == cause && loss <= ALIKE * spell.loss && age(spell) <= OLDEST;
+        // What slows the whole step shows now in one part and now in another.
+        let is_same = |other: Cause| other == cause || (other.is_only_a_part() && cause.is_only_a_part());
+        let is_alike = |spell: &&Spell| is_same(spell.cause) && loss <= ALIKE * spell.loss && age(spell) <= OLDEST;
         let alike: Vec<&Spell> = self.0.iter().filter(is_alike).collect();
         let spans_lost: f64 = alike.iter().map(|spell| spell.loss * spell.spans as f64).sum();
         let is_routine = alike.len() >= 2 && spans_lost < SMALLEST_DROP * age(alike.last()?) as f64;

@@ -7,6 +7,7 @@ use super::gauge::Rate;
 use super::series::Point;
 use crate::ledger::hardware::{Meter, Readings};
 use crate::ledger::pricing::Flops;
+use crate::ledger::strain::Strain;
 use crate::ledger::tally::{Fraction, Tally};
 use crate::ledger::window::PATIENCE_SECONDS;
 use crate::protocol::Hello;
@@ -63,7 +64,8 @@ impl OpenSpan {
         if step / every == from / every || self.tally.step_seconds.top < LEAST_SECONDS {
             return None;
         }
-        let (tally, readings) = (std::mem::take(&mut self.tally), self.meter.close_window(now));
+        let (mut tally, readings) = (std::mem::take(&mut self.tally), self.meter.close_window(now));
+        tally.strain.add(&Strain::of_devices(&readings, tally.seconds.train));
         let span = RankSpan { rank: hello.rank, stage: hello.parallel.stage, step, time: now, tally, readings };
         (from > hello.first_step + hello.warmup_steps).then_some(span)
     }

@@ -10,6 +10,8 @@ use crate::ledger::statistics::mean;
 const USUAL_SPANS: f64 = 200.0;
 /// A workload that changed at no cost is soon the usual one.
 const WORKLOAD_SPANS: f64 = 30.0;
+/// So is, even sooner, a precision, a recomputation or another process on the device.
+const SWITCH_SPANS: f64 = 5.0;
 /// Batch, length, cost or peak count as changed beyond this share,
 const WORKLOAD_TOLERANCE: f64 = 0.1;
 /// and beyond this many standard errors of their sampling noise.
@@ -32,7 +34,7 @@ impl Usual {
         self.span_seconds += (span.seconds - self.span_seconds) / self.spans;
         // By time, yet one very long stall must not become all that is usual.
         let weight = (span.seconds / (self.span_seconds * self.spans)).min(0.1_f64.max(1.0 / self.spans));
-        self.conditions.blend(&span.conditions, weight);
+        self.conditions.blend(&span.conditions, weight, weight.max(1.0 / SWITCH_SPANS));
         self.fill.learn(span.conditions.fill);
         self.learn_workload(span);
     }
