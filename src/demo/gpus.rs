@@ -42,6 +42,8 @@ pub fn read(index: usize, load: Load, seconds: f64) -> Reading {
         vendor: "simulated",
         up: true,
         utilization: Some(load.busy),
+        idle: Some(1.0 - load.busy),
+        processes: Some(1),
         tensor_active: Some(load.ofu * PEAK_HERTZ / hertz),
         ofu: Some(load.ofu),
         memory_used_bytes: Some(used),

@@ -1,4 +1,4 @@
-//! What happens to the simulated job, step by step. The story takes under a minute, and then repeats.
+//! What happens to the simulated job, step by step. The story takes about a minute, and then repeats.
 
 use super::gpus::{Load, THROTTLED_SLOWNESS};
 use crate::protocol::{Measure, Report};
@@ -10,6 +10,11 @@ pub const LOG_EVERY: u64 = 3;
 const STEP_SECONDS: f64 = 0.235;
 /// What the hardware counts of such a step.
 const OFU: f64 = 0.435;
+/// The shares of such a step that these parts take, the backward pass having the rest, and what a collection adds.
+const FORWARD: f64 = 0.32;
+const OPTIMIZER: f64 = 0.05;
+const LOOP: f64 = 0.01;
+const COLLECTION: f64 = 0.5;
 const WARMUP_SECONDS: f64 = 1.0;
 /// How far a step's time strays, on all ranks together and on each by itself.
 const JOB_NOISE: f64 = 0.025;
@@ -21,16 +26,19 @@ pub enum Scene {
     SlowLoader { rank: usize },
     Straggler { rank: usize },
     Padding,
+    Collecting { rank: usize },
     Overheated { rank: usize },
 }
 
 /// Each scene, for how many steps, and the pause that follows it.
-const STORY: [(Scene, u64, Option<&str>); 11] = [
+const STORY: [(Scene, u64, Option<&str>); 13] = [
     (Scene::Healthy, 27, Some("eval")),
     (Scene::Healthy, 18, None),
     (Scene::SlowLoader { rank: 3 }, 21, None),
     (Scene::Healthy, 12, Some("checkpoint")),
     (Scene::Healthy, 9, None),
+    (Scene::Collecting { rank: 2 }, 21, None),
+    (Scene::Healthy, 21, None),
     (Scene::Straggler { rank: 5 }, 21, None),
     (Scene::Healthy, 21, None),
     (Scene::Padding, 21, None),
@@ -74,8 +82,7 @@ impl Job {
         let (scene, pause) = scene_at(step);
         let mut stray = |noise: f64| 1.0 + noise * (2.0 * self.random.f64() - 1.0);
         let usual = STEP_SECONDS * stray(JOB_NOISE);
-        let mut slowest: f64 = 0.0;
-        let mut waits = [0.0; RANKS];
+        let (mut waits, mut needed) = ([0.0; RANKS], [0.0; RANKS]);
         for (rank, report) in self.reports.iter_mut().enumerate() {
             let slowness = match scene {
                 Scene::Straggler { rank: slow } if slow == rank => 1.2,
@@ -85,18 +92,24 @@ impl Job {
             let compute = usual * slowness * stray(RANK_NOISE);
             let wait = STEP_SECONDS * if scene == (Scene::SlowLoader { rank }) { 0.32 } else { 0.01 };
             let tokens = if scene == Scene::Padding { SEQ_LEN * 0.75 } else { SEQ_LEN };
-            let add = |total: &mut Option<f64>, amount: f64| *total.get_or_insert_default() += amount;
+            let collecting = if scene == (Scene::Collecting { rank }) { STEP_SECONDS * COLLECTION } else { 0.0 };
             add(&mut report.tokens, tokens);
             add(&mut report.slots, SEQ_LEN);
             add(&mut report.length_squares, tokens * tokens);
             add(&mut report.measured[Measure::DataWait], wait);
-            add(&mut report.measured[Measure::Forward], compute / 3.0);
+            add(&mut report.measured[Measure::Forward], compute * FORWARD);
+            add(&mut report.measured[Measure::Backward], compute * (1.0 - FORWARD - OPTIMIZER - LOOP));
+            add(&mut report.measured[Measure::Optimizer], compute * OPTIMIZER);
+            add(&mut report.measured[Measure::BetweenSteps], compute * LOOP + collecting);
+            add(&mut report.measured[Measure::GarbageCollection], collecting);
             report.step += 1;
             report.pause = pause.map(String::from);
-            slowest = slowest.max(compute + wait);
-            waits[rank] = wait;
+            (waits[rank], needed[rank]) = (wait + collecting, compute + wait + collecting);
         }
-        let seconds = if step == 0 { WARMUP_SECONDS } else { slowest };
+        let seconds = if step == 0 { WARMUP_SECONDS } else { needed.into_iter().fold(0.0, f64::max) };
+        for (report, needed) in self.reports.iter_mut().zip(needed) {
+            add(&mut report.measured[Measure::Backward], seconds - needed);
+        }
         // A GPU that waits for the others spins in a collective, and so looks busy.
         self.loads = std::array::from_fn(|rank| Load {
             busy: 1.0 - waits[rank] / seconds,
@@ -105,6 +118,10 @@ impl Job {
         });
         seconds
     }
+}
+
+fn add(total: &mut Option<f64>, amount: f64) {
+    *total.get_or_insert_default() += amount;
 }
 
 /// The scene of the step after `done` steps, and the pause that follows that step.

@@ -87,10 +87,6 @@ impl StepParts {
         self.0[part as usize]
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.get(StepPart::BetweenSteps).is_some()
-    }
-
     /// Those that are known.
     pub fn iter(&self) -> impl Iterator<Item = (StepPart, f64)> {
         StepPart::all().filter_map(|part| Some((part, self.get(part)?)))

@@ -1,7 +1,7 @@
 //! Each figure with its formula, and the sums that went into it.
 
 use super::overview::{Figure, Scope, Series, Share};
-use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, Tally};
+use crate::ledger::{Breakdown, Figures, HardwareFigures, RunInfo, StepPart, StepParts, Tally};
 use crate::text::units::{duration, memory, precise, significant};
 use crate::text::{capitalised, percent, scaled, sentence};
 
@@ -36,6 +36,7 @@ impl Sums<'_> {
             implausible: figures.is_implausible(),
             figures: self.of_the_peak(&figures).chain(self.of_time(&figures)).chain(self.of_hardware()).collect(),
             breakdown: figures.breakdown.as_ref().map(shares).unwrap_or_default(),
+            parts: figures.step_parts.iter().flat_map(StepParts::iter).map(part).collect(),
             series,
         }
     }
@@ -174,6 +175,10 @@ fn shares(breakdown: &Breakdown) -> Vec<Share> {
         share,
     });
     shares.collect()
+}
+
+fn part((part, share): (StepPart, f64)) -> Share {
+    Share { kind: <&str>::from(part).into(), name: capitalised(&part.name()), share }
 }
 
 fn is_close(a: f64, b: f64) -> bool {

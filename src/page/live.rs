@@ -49,6 +49,7 @@ fn sheet(view: &RunView, timelines: &Timelines) -> Sheet {
             .chain(super::profiles::notices(&view.profiles))
             .collect(),
         scopes: scopes(view, timelines),
+        findings: view.findings.iter().map(notices::cost).collect(),
         regressions: view.regressions.iter().map(|it| notices::incident(it, view.ended.is_none())).collect(),
         ranks: tables::ranks(view),
     }

@@ -1,6 +1,7 @@
 //! The sentences around a run's figures: its regressions, and what qualifies it.
 
-use super::overview::{Incident, Notice, Tone};
+use super::overview::{Cost, Incident, Notice, Tone};
+use crate::finding::Finding;
 use crate::ledger::{Assumptions, Reason, Regression, Stall, Unavailable};
 use crate::text::{capitalised, grouped, percent, ranks_named, sentence};
 
@@ -44,6 +45,11 @@ pub fn implausible() -> Notice {
 pub fn assumed(assumptions: &Assumptions) -> Option<Notice> {
     let explained = assumptions.iter().map(|assumption| assumption.explanation());
     (!assumptions.is_empty()).then(|| Notice::new(Tone::Note, "Assumed", explained.collect::<Vec<_>>().join(" ")))
+}
+
+pub fn cost(finding: &Finding) -> Cost {
+    let Finding { kind, share, summary, advice } = finding.clone();
+    Cost { title: kind.title().into(), share: percent(share), summary, advice }
 }
 
 /// `is_live` says whether the run goes on, and so may still recover.

@@ -46,6 +46,9 @@ pub struct Sheet {
     pub notices: Vec<Notice>,
     /// The one to show first comes first.
     pub scopes: Vec<Scope>,
+    /// Largest first.
+    #[serde(default)]
+    pub findings: Vec<Cost>,
     /// Oldest first.
     pub regressions: Vec<Incident>,
     pub ranks: Table,
@@ -73,6 +76,8 @@ pub struct Scope {
     /// MFU comes first.
     pub figures: Vec<Figure>,
     pub breakdown: Vec<Share>,
+    #[serde(default)]
+    pub parts: Vec<Share>,
     #[serde(flatten)]
     pub series: Series,
 }
@@ -119,6 +124,15 @@ pub struct Point {
     pub range: Option<[f64; 2]>,
     pub baseline: Option<f64>,
     pub tokens_per_second: Option<f64>,
+}
+
+/// A finding. Backticks enclose code.
+#[derive(Serialize, Deserialize)]
+pub struct Cost {
+    pub title: String,
+    pub share: String,
+    pub summary: String,
+    pub advice: String,
 }
 
 /// A regression.

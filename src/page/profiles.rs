@@ -1,9 +1,9 @@
 //! The latest `mfud profile` of a run, as notices.
 
-use super::notices::capitalised;
 use super::overview::{Notice, Tone};
 use crate::ledger::Profiled;
 use crate::report::profiles::{slowdown, subject};
+use crate::text::capitalised;
 
 pub fn notices(profiles: &[Profiled]) -> Vec<Notice> {
     let Some(Profiled { first_step, steps, ranks, step_seconds, step_seconds_after, verdict, .. }) = profiles.last()

@@ -5,6 +5,7 @@ use super::notices;
 use super::overview::{Cell, Entry, Notice, Overview, Sheet, Table, Tone};
 use super::tables::Candidate;
 use super::timeline::Timeline;
+use crate::ledger::StepPart;
 use crate::protocol::Measure;
 use crate::report::{Detail, Run, State, setup, text};
 use crate::text::sentence;
@@ -46,6 +47,7 @@ fn sheet(run: &Run) -> Sheet {
             .chain(super::profiles::notices(&run.profiles))
             .collect(),
         scopes: vec![sums.scope("Whole run", timeline.whole())],
+        findings: run.findings.iter().map(notices::cost).collect(),
         regressions: run.regressions.iter().map(|regression| notices::incident(regression, false)).collect(),
         ranks: ranks(run),
     }
@@ -94,9 +96,11 @@ fn ranks(run: &Run) -> Table {
                 Cell::of(rank.mfu.map(steady_percent)),
                 wait,
                 forward,
+                Cell::part(rank.step_parts, StepPart::Optimizer),
+                Cell::part(rank.step_parts, StepPart::BetweenSteps),
             ],
         }
     });
-    let header = ["Rank", "Host", "Stage", "MFU", "Data wait", "Forward passes"];
+    let header = ["Rank", "Host", "Stage", "MFU", "Data wait", "Forward passes", "Optimizer", "Between steps"];
     Table::of("over the whole run".into(), header, rows.collect())
 }

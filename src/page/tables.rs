@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::figures::steady_percent;
 use super::overview::{Cell, Table, TableRow, Tone};
 use crate::hardware::Reading;
-use crate::ledger::{RankState, RankView, RunView};
+use crate::ledger::{RankState, RankView, RunView, StepPart, StepParts};
 use crate::text::grouped;
 use crate::text::units::{duration, significant};
 
@@ -30,6 +30,10 @@ impl Cell {
 
     pub fn share(share: Option<f64>) -> Cell {
         Cell { text: share.map(steady_percent), bar: share }
+    }
+
+    pub fn part(parts: Option<StepParts>, part: StepPart) -> Cell {
+        Cell::of(parts.and_then(|parts| parts.get(part)).map(steady_percent))
     }
 
     /// A duration, in the unit of the `longest` of its column and with a bar that compares the two.
@@ -100,13 +104,26 @@ pub fn ranks(view: &RunView) -> Table {
                 Cell::of(rank.mfu.map(steady_percent)),
                 Cell::share(rank.data_wait_share),
                 forward,
+                Cell::part(rank.step_parts, StepPart::Optimizer),
+                Cell::part(rank.step_parts, StepPart::BetweenSteps),
             ],
         }
     };
     let mut states = BTreeMap::<&str, u64>::new();
     view.ranks.iter().for_each(|rank| *states.entry(rank.state.into()).or_default() += 1);
     let states: Vec<_> = states.into_iter().map(|(state, count)| format!("{} {state}", grouped(count))).collect();
-    let header = ["Rank", "State", "Stage", "Device", "Step", "MFU", "Data wait", "Forward per step"];
+    let header = [
+        "Rank",
+        "State",
+        "Stage",
+        "Device",
+        "Step",
+        "MFU",
+        "Data wait",
+        "Forward per step",
+        "Optimizer",
+        "Between steps",
+    ];
     Table::of(states.join(", "), header, view.ranks.iter().map(row).collect())
 }
 

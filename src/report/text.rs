@@ -2,7 +2,8 @@
 
 use super::run::{Run, State};
 use super::setup::{Detail, setup};
-use crate::ledger::{Breakdown, RunView, Stall};
+use crate::finding::Finding;
+use crate::ledger::{Breakdown, RunView, Stall, StepParts};
 use crate::text::units::{counted, date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, scaled};
 
@@ -22,6 +23,8 @@ pub fn describe(run: &Run) -> String {
         vec![format!("{}: {}", run.run, circumstances(run)), setup(&run.info, Detail::Brief).join(", ")],
         facts.collect(),
         run.figures.breakdown.as_ref().map(breakdown).unwrap_or_default(),
+        step_parts(run),
+        findings(run),
         regressions(run),
         stalls(run),
         super::profiles::section(&run.profiles),
@@ -62,6 +65,12 @@ pub fn facts(run: &Run) -> Vec<(&'static str, String)> {
         ("Time", time(run)),
         ("Cold start", cold_start(run)),
         ("Steady state", steady_state(run)),
+        (
+            "Overhead",
+            list([figures
+                .client_overhead
+                .map(|share| format!("{} of training time in mfud's client", percent(share)))]),
+        ),
         ("Peak memory", list([hardware.peak_memory_bytes.map(memory)])),
         ("Energy", {
             let per_token = hardware.joules_per_token.map(|joules| format!("{} J a token", significant(joules)));
@@ -125,18 +134,39 @@ fn per_step(seconds: Option<f64>) -> Option<String> {
 }
 
 fn breakdown(breakdown: &Breakdown) -> Vec<String> {
-    let shares = breakdown.shares().filter(|(_, _, share)| *share != 0.0).map(|(kind, pause, share)| {
-        let name = kind.name(pause);
+    bars("Where the peak went", breakdown.shares().map(|(kind, pause, share)| (kind.name(pause), share)))
+}
+
+fn step_parts(run: &Run) -> Vec<String> {
+    let parts = run.figures.step_parts.iter().flat_map(StepParts::iter);
+    bars("Where the step went", parts.map(|(part, share)| (part.name(), share)))
+}
+
+fn bars(title: &str, shares: impl Iterator<Item = (String, f64)>) -> Vec<String> {
+    let lines = shares.filter(|(_, share)| *share != 0.0).map(|(name, share)| {
         let bar = "█".repeat((share.min(1.0) * BAR_CELLS).round() as usize);
-        format!("  {name:<35}{:>6.1}%  {bar}", 100.0 * share).trim_end().to_owned()
+        format!("  {name:<20}{:>6.1}%  {bar}", 100.0 * share).trim_end().to_owned()
     });
-    ["Where the peak went".into()].into_iter().chain(shares).collect()
+    titled(title, lines)
+}
+
+fn findings(run: &Run) -> Vec<String> {
+    let lines = |it: &Finding| {
+        [
+            format!("  {:>5.1}%  {}: {}", 100.0 * it.share, it.kind.title(), it.summary),
+            format!("{:10}{}", "", it.advice),
+        ]
+    };
+    titled("Findings", run.findings.iter().flat_map(lines))
+}
+
+/// Nothing, if there are no lines.
+fn titled(title: &str, lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines = lines.peekable();
+    lines.peek().map(|_| title.into()).into_iter().chain(lines).collect()
 }
 
 fn regressions(run: &Run) -> Vec<String> {
-    if run.regressions.is_empty() {
-        return Vec::new();
-    }
     let listed = run.regressions.iter().take(REGRESSIONS_LISTED).map(|regression| {
         let how = if regression.accepted { "accepted at" } else { "until" };
         let end = regression.ended_step.map_or("not recovered".into(), |step| format!("{how} step {}", grouped(step)));
@@ -144,12 +174,11 @@ fn regressions(run: &Run) -> Vec<String> {
     });
     let more = run.regressions.len().checked_sub(REGRESSIONS_LISTED).filter(|more| *more > 0);
     let more = more.map(|more| format!("  and {more} more, which --json lists"));
-    ["Regressions".into()].into_iter().chain(listed).chain(more).collect()
+    titled("Regressions", listed.chain(more))
 }
 
 fn stalls(run: &Run) -> Vec<String> {
-    let title = (!run.stalls.is_empty()).then(|| "Stalls".into());
-    title.into_iter().chain(run.stalls.iter().map(|it| format!("  {}", stall(it)))).collect()
+    titled("Stalls", run.stalls.iter().map(|it| format!("  {}", stall(it))))
 }
 
 /// When it was, for how long, and whose fault.

@@ -23,7 +23,7 @@ def test_its_devices_say_that_they_are_simulated_and_no_real_one_is_read(serve, 
 
 
 @pytest.mark.heavy
-def test_the_story_shows_four_causes_and_two_pauses_within_a_minute(serve):
+def test_the_story_shows_five_causes_and_two_pauses_in_about_a_minute(serve):
     demo = serve(command="demo")
     demo.until("mfud_regression", 1, timeout=180, cause="throttling")
 
@@ -33,7 +33,7 @@ def test_the_story_shows_four_causes_and_two_pauses_within_a_minute(serve):
 
     run = eventually(recovered, timeout=60)
     found = [(regression["cause"], regression["rank"]) for regression in run["regressions"]]
-    assert found == [("data_wait", 3), ("straggler", 5), ("padding", None), ("throttling", 6)]
+    assert found == [("data_wait", 3), ("garbage_collection", 2), ("straggler", 5), ("padding", None), ("throttling", 6)]
     breakdown = run["total"]["breakdown"]
     assert set(breakdown["pauses"]) == {"eval", "checkpoint"}
     assert min(breakdown[share] for share in ("padding", "data_wait", "throttling")) > 0.005
@@ -43,4 +43,4 @@ def test_the_story_shows_four_causes_and_two_pauses_within_a_minute(serve):
     # By the job's own clock, however loaded this machine is.
     windows = json.loads(demo.get("/page/overview"))["sheets"][0]["scopes"][1]["points"]
     story = [window for window in windows if window["step"] <= run["regressions"][-1]["ended_step"]]
-    assert run["ranks"][0]["seconds"]["warmup"] + sum(window["seconds"] + window["paused"] for window in story) < 60
+    assert run["ranks"][0]["seconds"]["warmup"] + sum(window["seconds"] + window["paused"] for window in story) < 75

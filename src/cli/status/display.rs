@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::page::overview::{Entry, Figure, Incident, Notice, Overview, Point, Scope, Sheet, Table};
+use crate::page::overview::{Cost, Entry, Figure, Incident, Notice, Overview, Point, Scope, Share, Sheet, Table};
 use crate::text::{Printable, grouped, percent, table_with_names};
 
 const NO_RUN: &str = "No run is reporting. Add `mfud.Tracker` to a training loop, or try `mfud run` or `mfud demo`.";
@@ -27,7 +27,7 @@ impl Style {
         sections.iter().filter(|lines| !lines.is_empty()).map(printed).collect::<Vec<_>>().join("\n")
     }
 
-    fn sheet(&self, sheet: &Sheet) -> [Lines; 8] {
+    fn sheet(&self, sheet: &Sheet) -> [Lines; 10] {
         let simulated = if sheet.simulated { " (simulated)" } else { "" };
         let first = sheet.scopes.first();
         [
@@ -36,7 +36,9 @@ impl Style {
             first.map(|scope| sparkline(&scope.series.points)).unwrap_or_default(),
             figures(&sheet.scopes),
             first.filter(|_| self.explain).map(explanations).unwrap_or_default(),
-            breakdown(&sheet.scopes),
+            shares("Where the peak went", &sheet.scopes, |scope| &scope.breakdown),
+            shares("Where the step went", &sheet.scopes, |scope| &scope.parts),
+            findings(&sheet.findings),
             self.regressions(&sheet.regressions),
             self.table("Ranks", &sheet.ranks),
         ]
@@ -121,14 +123,20 @@ fn figures(scopes: &[Scope]) -> Lines {
     })
 }
 
-fn breakdown(scopes: &[Scope]) -> Lines {
+fn shares(title: &str, scopes: &[Scope], of: fn(&Scope) -> &Vec<Share>) -> Lines {
     // The whole run has every share that its last window has, and so gives the order.
-    let fullest = scopes.iter().max_by_key(|scope| scope.breakdown.len());
-    let names = fullest.into_iter().flat_map(|scope| &scope.breakdown).map(|share| share.name.as_str());
-    by_scope("Where the peak went", scopes, names.collect(), |scope, name| {
-        let share = scope.breakdown.iter().find(|share| share.name == name)?.share;
+    let fullest = scopes.iter().map(of).max_by_key(|shares| shares.len());
+    let names = fullest.into_iter().flatten().map(|share| share.name.as_str());
+    by_scope(title, scopes, names.collect(), |scope, name| {
+        let share = of(scope).iter().find(|share| share.name == name)?.share;
         (share != 0.0).then(|| format!("{:.1}%", 100.0 * share))
     })
+}
+
+fn findings(findings: &[Cost]) -> Lines {
+    let lines = |it: &Cost| [format!("  {} ({}): {}", it.title, it.share, it.summary), format!("    {}", it.advice)];
+    let title = (!findings.is_empty()).then(|| "Findings".into());
+    title.into_iter().chain(findings.iter().flat_map(lines)).collect()
 }
 
 fn explanations(scope: &Scope) -> Lines {

@@ -6,23 +6,33 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::export::catalog::{self, Read};
+use crate::finding::Finding;
 use crate::json::without_non_finite;
-use crate::ledger::{Window, mean};
+use crate::ledger::{StepPart, Window, mean};
 
 pub const STEP: &str = "mfud/step";
 const ATTEMPT: &str = "mfud/attempt";
 /// In the summary, from which a restarted daemon learns whether the trainer has restarted too.
 const ATTEMPT_ID: &str = "mfud/attempt_id";
+/// In the summary: the latest findings, a line for each.
+const FINDINGS: &str = "mfud/findings";
 const LOG_PLACE: &str = "mfud/log_place";
 
 type Column = (&'static str, fn(&Window) -> Option<f64>);
 
 /// Prometheus has these by run, rank or device, which a row cannot join.
-const SUMMED_UP: [Column; 4] = [
+const SUMMED_UP: [Column; 11] = [
     ("mfu_baseline", |window| window.mfu_baseline),
     ("ranks", |window| Some(window.ranks.len() as f64)),
     ("power_watts", |window| mean(window.ranks.iter().filter_map(|rank| rank.readings.power_watts.value()))),
     ("clock_hertz", |window| mean(window.ranks.iter().filter_map(|rank| rank.readings.clock_hertz.value()))),
+    ("client_overhead", |window| window.figures.client_overhead),
+    ("step_parts/data", |window| window.figures.step_parts?.get(StepPart::Data)),
+    ("step_parts/forward", |window| window.figures.step_parts?.get(StepPart::Forward)),
+    ("step_parts/backward", |window| window.figures.step_parts?.get(StepPart::Backward)),
+    ("step_parts/optimizer", |window| window.figures.step_parts?.get(StepPart::Optimizer)),
+    ("step_parts/generation", |window| window.figures.step_parts?.get(StepPart::Generation)),
+    ("step_parts/between_steps", |window| window.figures.step_parts?.get(StepPart::BetweenSteps)),
 ];
 
 /// A window's values in W&B's columns, while it waits to be sent. It is a fraction of the size of its JSON.
@@ -33,6 +43,7 @@ pub struct HistoryRow {
     place: Option<LogPlace>,
     /// One for each column, and NaN where it is unknown.
     values: Box<[f64]>,
+    findings: Arc<[Finding]>,
 }
 
 /// Which window of a followed log a row is. A restarted daemon reads the log again, and must not repeat its rows.
@@ -53,7 +64,7 @@ impl LogPlace {
 impl HistoryRow {
     pub fn of(window: &Window, attempt: Arc<str>, place: Option<LogPlace>) -> HistoryRow {
         let values = columns().map(|(_, read)| read(window).unwrap_or(f64::NAN)).collect();
-        HistoryRow { step: window.step, time: window.time, attempt, place, values }
+        HistoryRow { step: window.step, time: window.time, attempt, place, values, findings: window.findings.clone() }
     }
 }
 
@@ -113,6 +124,11 @@ impl HistoryEnd {
         let mut summary = summary?;
         summary["_wandb"] = json!({"runtime": self.runtime});
         summary[ATTEMPT_ID] = self.attempt_id.as_str().into();
+        let findings = rows.last().map_or(&[][..], |row| &row.findings);
+        if !findings.is_empty() {
+            let lines: Vec<_> = findings.iter().map(|it| format!("{} {}", it.summary, it.advice)).collect();
+            summary[FINDINGS] = lines.join("\n").into();
+        }
         if let Some(place) = self.place {
             summary[LOG_PLACE] = json!(place);
         }

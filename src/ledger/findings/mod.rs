@@ -5,13 +5,11 @@
 mod checks;
 mod rank;
 
-use std::collections::BTreeMap;
-
 use checks::{CHECKS, Check};
-use rank::RankCosts;
+use rank::{Peers, RankCosts};
 
 use super::parts::StepPart;
-use super::statistics::{mean, median};
+use super::statistics::mean;
 use super::tally::Tally;
 use super::usage::{Usages, Worst};
 use super::view::RunInfo;
@@ -23,9 +21,6 @@ use crate::text::{percent, sentence};
 const MOST_FINDINGS: usize = 4;
 /// A shorter stretch shows mostly chance.
 const LEAST_STEPS: f64 = 3.0;
-/// A straggler's forward passes take this many times as long as its peers', and this share of the step longer.
-const STRAGGLER_FACTOR: f64 = 1.25;
-const STRAGGLER_SHARE: f64 = 0.05;
 const LONE_PAUSE_SHARE: f64 = 0.05;
 const IMBALANCE_SHARE: f64 = 0.05;
 
@@ -41,8 +36,8 @@ pub struct RankStretch<'a> {
 pub fn findings(info: &RunInfo, ranks: &[RankStretch]) -> Vec<Finding> {
     let ranks = || ranks.iter().filter(|it| it.tally.steps() >= LEAST_STEPS);
     let usages = Usages::of(ranks().map(|it| (it.rank, it.stage, it.tally))).without_waits();
-    let lags = Lags::of(&usages);
-    let costs = ranks().filter_map(|it| Some(RankCosts::of(info, it, usages.get(it.rank)?, &lags, usages.0.len())));
+    let peers = Peers::of(&usages);
+    let costs = ranks().filter_map(|it| Some(RankCosts::of(info, it, usages.get(it.rank)?, &peers)));
     let costs: Vec<_> = costs.collect();
 
     let mut found: Vec<_> = CHECKS.iter().filter_map(|check| check.over(&costs)).collect();
@@ -80,30 +75,6 @@ impl Check {
         let (rank, stands_out) = (&ranks[worst.rank as usize], worst.stands_out && ranks.len() > 1);
         let (clause, advice) = (self.words)(rank, &percent(worst.loss));
         Some(Found { kind: self.kind, share: worst.loss, rank: stands_out.then_some(rank.number), clause, advice })
-    }
-}
-
-/// The share of the step that each stage's usual rank spends in forward passes.
-struct Lags(BTreeMap<u32, f64>);
-
-impl Lags {
-    fn of(usages: &Usages) -> Lags {
-        let mut stages = BTreeMap::<u32, Vec<f64>>::new();
-        for (_, usage) in usages.iter().filter(|(_, usage)| usage.has_all_parts()) {
-            stages.entry(usage.stage).or_default().push(usage.part(StepPart::Forward));
-        }
-        let usual = |(stage, mut shares): (u32, Vec<f64>)| {
-            shares.sort_by(f64::total_cmp);
-            shares.pop();
-            Some((stage, median(shares)?))
-        };
-        Lags(stages.into_iter().filter_map(usual).collect())
-    }
-
-    /// By what share of the step a rank's forward passes take clearly longer than its peers'.
-    fn of_rank(&self, stage: u32, forward: f64) -> Option<f64> {
-        let usual = *self.0.get(&stage)?;
-        (forward >= usual * STRAGGLER_FACTOR && forward - usual >= STRAGGLER_SHARE).then_some(forward - usual)
     }
 }
 

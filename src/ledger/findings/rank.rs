@@ -1,9 +1,12 @@
 //! One rank's costs, as shares of the step. They overlap, so each second goes to the most specific kind that has it.
 
-use super::{Lags, RankStretch};
+use std::collections::BTreeMap;
+
+use super::RankStretch;
 use crate::ledger::parts::StepPart;
+use crate::ledger::statistics::median;
 use crate::ledger::tally::{Tally, ratio};
-use crate::ledger::usage::Usage;
+use crate::ledger::usage::{Usage, Usages};
 use crate::ledger::view::RunInfo;
 use crate::protocol::Measure;
 
@@ -15,6 +18,42 @@ const LEAST_ALLOCATOR_CALL_SECONDS: f64 = 0.00025;
 const FOREIGN_OFU: (f64, f64) = (1.4, 0.05);
 /// A device that two processes compute on is hardly ever idle.
 const SHARED_IDLE: f64 = 0.1;
+/// A straggler's forward passes take this many times as long as its peers', and this share of the step longer.
+const STRAGGLER_FACTOR: f64 = 1.25;
+const STRAGGLER_SHARE: f64 = 0.05;
+
+/// What each rank is held against.
+pub struct Peers {
+    count: usize,
+    /// By stage: the share of the step that all but the slowest spend in forward passes.
+    forward: BTreeMap<u32, f64>,
+    most_garbage_collection: f64,
+}
+
+impl Peers {
+    pub fn of(usages: &Usages) -> Peers {
+        let mut stages = BTreeMap::<u32, Vec<f64>>::new();
+        for (_, usage) in usages.iter().filter(|(_, usage)| usage.has_all_parts()) {
+            stages.entry(usage.stage).or_default().push(usage.part(StepPart::Forward));
+        }
+        let usual = |(stage, mut shares): (u32, Vec<f64>)| {
+            shares.sort_by(f64::total_cmp);
+            shares.pop();
+            Some((stage, median(shares)?))
+        };
+        let collecting = usages.iter().map(|(_, usage)| usage.exposed(usage.amount(Measure::GarbageCollection)));
+        Peers {
+            count: usages.0.len(),
+            forward: stages.into_iter().filter_map(usual).collect(),
+            most_garbage_collection: collecting.fold(0.0, f64::max),
+        }
+    }
+
+    fn lag(&self, usage: &Usage) -> Option<f64> {
+        let (own, usual) = (usage.part(StepPart::Forward), *self.forward.get(&usage.stage)?);
+        (own >= usual * STRAGGLER_FACTOR && own - usual >= STRAGGLER_SHARE).then_some(own - usual)
+    }
+}
 
 pub struct RankCosts<'a> {
     pub info: &'a RunInfo,
@@ -37,7 +76,7 @@ pub struct RankCosts<'a> {
 }
 
 impl<'a> RankCosts<'a> {
-    pub fn of(info: &'a RunInfo, rank: &RankStretch<'a>, usage: &'a Usage, lags: &Lags, ranks: usize) -> RankCosts<'a> {
+    pub fn of(info: &'a RunInfo, rank: &RankStretch<'a>, usage: &'a Usage, peers: &Peers) -> RankCosts<'a> {
         let [garbage_collection, contention, compiling] =
             [Measure::GarbageCollection, Measure::CpuWait, Measure::Compiling]
                 .map(|it| usage.exposed(usage.amount(it)));
@@ -48,7 +87,7 @@ impl<'a> RankCosts<'a> {
             has_accelerator: rank.has_accelerator,
             tally: rank.tally,
             usage,
-            lag: lags.of_rank(usage.stage, usage.part(StepPart::Forward)),
+            lag: peers.lag(usage),
             garbage_collection,
             contention,
             compiling,
@@ -57,9 +96,11 @@ impl<'a> RankCosts<'a> {
             data: if usage.has_all_parts() { data } else { usage.exposed(data) },
             optimizer: usage.part(StepPart::Optimizer),
             between_steps: usage.part(StepPart::BetweenSteps),
-            ranks,
+            ranks: peers.count,
         };
-        costs.take_from_parts(garbage_collection + (compiling - usage.passes()).max(0.0));
+        // A peer's collection may be waited for in the very part in which it runs, where the parts cannot show that.
+        let collecting = garbage_collection.max(peers.most_garbage_collection - usage.waited);
+        costs.take_from_parts(collecting + (compiling - usage.passes()).max(0.0));
         costs.allocator = costs.allocator_share().unwrap_or(0.0);
         costs.between_steps = (costs.between_steps - costs.allocator).max(0.0);
         costs

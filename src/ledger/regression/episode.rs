@@ -139,8 +139,11 @@ impl Episode {
         let least = (2.0 * when_healthy).min(when_healthy.midpoint(1.0));
         let now = (slow as f64 / (points.len() + 6) as f64).max(least);
         let mut if_fast = ((1.0 - when_healthy) / (1.0 - now)).ln();
-        // The first span may hold only the beginning of a drop.
-        let is_unbroken = points.iter().skip(1).all(|point| point.rate() < bar);
+        // The first spans may hold only the beginning of a drop, or the noise that came before it.
+        let in_a_row = points.iter().rev().take_while(|point| point.rate() < bar).count();
+        let before = &points[..points.len() - in_a_row];
+        let is_unbroken =
+            before.len() <= 1 || (in_a_row >= CLEARLY_UNBROKEN && before.iter().all(|it| it.rate() >= bar));
         if is_unbroken {
             let enough = if points.len() >= CLEARLY_UNBROKEN { 3.0 } else { EVIDENCE as f64 };
             if_fast = if_fast.max(RECOVERED / (enough - 0.5));

@@ -52,6 +52,8 @@ impl Gauge {
         }
         // It reaches back for as long as over a third of the spans are nearer to the new rate than to the old.
         let slow = low.min(median(latest.iter().map(|point| point.rate()))?.midpoint(level));
+        // Noise that comes just before a deep drop is no part of it.
+        let slow = slow.min(level - (level - rate) / 3.0);
         let earlier = best_tail(points.iter().map(|point| if point.rate() < slow { 2.0 } else { -1.0 }));
         let first_low = latest.iter().position(|point| point.rate() < slow)?;
         Some(earlier.min(points.len() - EVIDENCE + first_low))

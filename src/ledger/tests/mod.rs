@@ -5,6 +5,8 @@
 mod accounting;
 mod bounds;
 mod devices;
+mod findings;
+pub mod job;
 mod lifecycle;
 mod properties;
 mod windows;

@@ -103,28 +103,36 @@ function figures(scope, view) {
   return h("section.card.figures", {}, h("div.tiles", {}, scope.figures.map(tile)), working(chosen));
 }
 
-/** The scopes stand side by side, so that a loss of the moment is seen against the whole run's. */
-function breakdown(scopes) {
-  const title = "Where the peak went";
-  const known = scopes.filter((scope) => scope.breakdown.length);
-  if (!known.length) return card("breakdown", title, null, h("p.quiet", {}, "This needs an MFU and a goodput."));
+/** The scopes' shares under `key` stand side by side, so that a loss of the moment is seen against the whole run's. */
+function shares(key, title, caption, ifNone, scopes) {
+  const known = scopes.filter((scope) => scope[key].length);
+  if (!known.length) return card(key, title, null, h("p.quiet", {}, ifNone));
   const isVisible = (part) => Math.abs(part?.share) >= 0.00005;
-  const partOf = (scope, name) => scope.breakdown.find((part) => part.name === name);
-  const fullest = known.reduce((a, b) => (b.breakdown.length > a.breakdown.length ? b : a));
-  const parts = fullest.breakdown.filter(({ name }) => known.some((scope) => isVisible(partOf(scope, name))));
+  const partOf = (scope, name) => scope[key].find((part) => part.name === name);
+  const fullest = known.reduce((a, b) => (b[key].length > a[key].length ? b : a));
+  const parts = fullest[key].filter(({ name }) => known.some((scope) => isVisible(partOf(scope, name))));
   // Several pauses take turns between two colours.
   const colour = ({ kind, name }) => `${kind}.${parts.findIndex((part) => part.name === name) % 2 ? "odd" : "even"}`;
-  const slice = (part) => h(`i.${colour(part)}`, { title: part.name, style: { flexGrow: Math.max(100 * part.share, 0) } });
-  const stack = ({ name, breakdown }) => [h("span", {}, name), h("div.stack", {}, breakdown.filter(isVisible).map(slice))];
+  // Shares that add up to less than 1 leave the rest of the bar empty.
+  const slice = (part) => h(`i.${colour(part)}`, { title: part.name, style: { flexGrow: Math.max(part.share, 0) } });
+  const stack = (scope) => [h("span", {}, scope.name), h("div.stack", {}, scope[key].filter(isVisible).map(slice))];
   const amount = (part) => h("td", {}, isVisible(part) ? percent(part.share, Math.abs(part.share) < 0.001 ? 2 : 1) : "–");
   const line = (part) =>
     h("tr", {}, h("td", {}, h(`i.key.${colour(part)}`), part.name), known.map((scope) => amount(partOf(scope, part.name))));
-  return card("breakdown", title, "over wall-clock time",
+  return card(key, title, caption,
     h("div.stacks", {}, known.map(stack)),
     h("table", {},
       h("thead", {}, h("tr", {}, h("th", {}, "Share"), known.map(({ name }) => h("th", { scope: "col" }, name)))),
       h("tbody", {}, parts.map(line)),
     ),
+  );
+}
+
+function findingList({ findings }) {
+  const item = ({ title, share, summary, advice }) =>
+    h("li", {}, h("b", {}, title), h("small", {}, `${share} of training time`), h("p", {}, prose(summary)), h("p.advice", {}, prose(advice)));
+  return card("findings", "Findings", findings.length > 1 && "largest first",
+    findings.length ? h("ol", {}, findings.map(item)) : h("p.quiet", {}, "No measured cost stands out. ", prose("`mfud profile` looks into the kernels.")),
   );
 }
 
@@ -168,7 +176,14 @@ function sheetParts(sheet, view) {
     headline(sheet, scope, view),
     h("div.notices", {}, sheet.notices.map(notice)),
     figures(scope, view),
-    h("div.pair", {}, breakdown(sheet.scopes), regressionList(sheet, view)),
+    h("div.pair", {},
+      shares("parts", "Where the step went", "over training time", "No rank reports the parts of its steps.", sheet.scopes),
+      findingList(sheet),
+    ),
+    h("div.pair", {},
+      shares("breakdown", "Where the peak went", "over wall-clock time", "This needs an MFU and a goodput.", sheet.scopes),
+      regressionList(sheet, view),
+    ),
   ];
 }
 

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::estimate::Estimate;
 use super::{Run, State};
-use crate::ledger::NoGoodput;
+use crate::finding::Finding;
+use crate::ledger::{NoGoodput, StepParts};
 use crate::text::Printable;
 
 /// A run that is exactly at the limit fails, however the division rounds.
@@ -53,6 +54,9 @@ struct Entry {
     throughput_ratio: Option<f64>,
     throughput_ratio_margin: Option<f64>,
     step_seconds: Option<f64>,
+    /// Of the whole run, like the findings.
+    step_parts: Option<StepParts>,
+    findings: Vec<Finding>,
     goodput: Option<f64>,
     effective_goodput: Option<f64>,
     goodput_unavailable: Option<NoGoodput>,
@@ -136,6 +140,8 @@ impl Entry {
             throughput_ratio: throughput_ratio.value,
             throughput_ratio_margin: throughput_ratio.margin,
             step_seconds: run.steady_state.step_seconds.or(run.figures.step_seconds),
+            step_parts: run.figures.step_parts,
+            findings: run.findings.clone(),
             goodput: run.figures.goodput,
             effective_goodput: run.effective_goodput,
             goodput_unavailable: run.figures.goodput_unavailable,

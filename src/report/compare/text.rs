@@ -5,14 +5,15 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Check, Comparison, Entry};
-use crate::text::units::{date, duration, memory, significant};
+use crate::ledger::StepPart;
+use crate::text::units::{brief, date, duration, memory, significant};
 use crate::text::{Printable, grouped, percent, table};
 
 const ABSENT: &str = "-";
 
 type Cell = fn(&Entry) -> Option<String>;
 
-const FIGURES: [(&str, Cell); 10] = [
+const PACE: [(&str, Cell); 5] = [
     ("MFU", |it| Some(format!("{:.1}%{}", 100.0 * it.mfu?, margin(it.mfu_margin, |m| format!("{:.2}", 100.0 * m))))),
     ("  to the first", |it| Some(ratio(it.mfu_ratio?, it.mfu_ratio_margin))),
     ("Tokens/s per device", |it| {
@@ -21,6 +22,9 @@ const FIGURES: [(&str, Cell); 10] = [
     }),
     ("  to the first", |it| Some(ratio(it.throughput_ratio?, it.throughput_ratio_margin))),
     ("Step", |it| it.step_seconds.map(duration)),
+];
+
+const OTHER_FIGURES: [(&str, Cell); 5] = [
     ("Goodput", |it| it.goodput.map(percent)),
     ("Peak memory", |it| it.peak_memory_bytes.map(memory)),
     ("Joules a token", |it| it.joules_per_token.map(significant)),
@@ -35,8 +39,13 @@ impl fmt::Display for Comparison {
             let started = entry.started.and_then(date).map(|date| format!(", started {date}")).unwrap_or_default();
             writeln!(f, "{label}  {} in {}{started}", Printable(&entry.run), Printable(&entry.path))?;
             entry.notes.iter().try_for_each(|note| writeln!(f, "    {}", Printable(note)))?;
+            for finding in &entry.findings {
+                writeln!(f, "    {}: {}", finding.kind.title(), Printable(&finding.summary))?;
+            }
         }
-        let figures = FIGURES.iter().filter_map(|(name, cell)| row(name, self.runs.iter().map(cell).collect()));
+        let figure = |(name, cell): &(&str, Cell)| row(name, self.runs.iter().map(cell).collect());
+        let parts = StepPart::all().filter_map(|part| self.part(part));
+        let figures = PACE.iter().filter_map(figure).chain(parts).chain(OTHER_FIGURES.iter().filter_map(figure));
         let settings =
             self.differences.iter().filter_map(|(name, values)| row(name, values.iter().map(setting).collect()));
         let heading = if self.differences.is_empty() { "No setting differs" } else { "What differs" };
@@ -45,6 +54,15 @@ impl fmt::Display for Comparison {
         writeln!(f, "\n{}\n", table(&header, rows))?;
         writeln!(f, "± is a 95% interval from the scatter within each run; that between runs may be larger.")?;
         self.check.iter().try_for_each(|check| writeln!(f, "{check}"))
+    }
+}
+
+impl Comparison {
+    /// As time, since a part's share also changes when only the others do.
+    fn part(&self, part: StepPart) -> Option<Vec<String>> {
+        let seconds = |it: &Entry| Some(it.step_parts?.get(part)? * it.step_seconds?);
+        self.runs.iter().any(|it| seconds(it) > Some(0.0)).then_some(())?;
+        row(&format!("  {}", part.name()), self.runs.iter().map(|it| seconds(it).map(brief)).collect())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod causes;
 mod lifetime;
+mod parts;
 mod rates;
 mod shapes;
 mod trainer;
