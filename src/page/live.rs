@@ -46,7 +46,7 @@ fn sheet(view: &RunView, timelines: &Timelines) -> Sheet {
         verdict: verdict(view),
         notices: (view.stall.iter().flat_map(notices::stacks))
             .chain(doubts(view))
-            .chain(super::profiles::notices(&view.profiles))
+            .chain(super::profiled::notices(&view.profiles))
             .collect(),
         scopes: scopes(view, timelines),
         findings: view.findings.iter().map(notices::cost).collect(),

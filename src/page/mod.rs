@@ -7,7 +7,7 @@ mod live;
 mod notices;
 pub mod overview;
 pub mod profile;
-mod profiles;
+mod profiled;
 mod recorded;
 mod tables;
 mod timeline;

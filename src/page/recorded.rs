@@ -44,7 +44,7 @@ fn sheet(run: &Run) -> Sheet {
             .chain(notices::rewound(run.figures.goodput, run.effective_goodput))
             .chain(notices::assumed(&run.assumptions))
             .chain(facts)
-            .chain(super::profiles::notices(&run.profiles))
+            .chain(super::profiled::notices(&run.profiles))
             .collect(),
         scopes: vec![sums.scope("Whole run", timeline.whole())],
         findings: run.findings.iter().map(notices::cost).collect(),

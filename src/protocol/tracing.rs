@@ -88,7 +88,6 @@ pub enum TraceProgress {
     /// No more traces come, and a [`Verdict`] is awaited. `step_seconds` is the untraced step just before.
     Gathered {
         step_seconds: f64,
-        peak_flops_per_device: Option<f64>,
     },
     /// The untraced step afterwards, if the run went on for long enough.
     Afterwards {

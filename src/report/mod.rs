@@ -9,7 +9,7 @@ mod estimate;
 mod job;
 mod part;
 pub mod profile;
-pub mod profiles;
+pub mod profiled;
 mod regressions;
 mod run;
 mod setup;

@@ -27,7 +27,7 @@ pub fn describe(run: &Run) -> String {
         findings(run),
         regressions(run),
         stalls(run),
-        super::profiles::section(&run.profiles),
+        super::profiled::section(&run.profiles),
         notes(run),
     ];
     let printed = sections.iter().map(|lines| {

@@ -1,6 +1,8 @@
 //! `mfud profile`: where a device's time went, from traces of PyTorch's profiler.
 
 mod files;
+mod gather;
+mod live;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,18 +16,18 @@ use super::report::write_page;
 use crate::trace::kernels::{Changes, Options, Profile};
 use crate::{page, report};
 
-/// Say where a GPU's time goes and what to fix, from traces of PyTorch's profiler
+/// Say where a GPU's time goes and what to fix, from a trace of a live run or from files of PyTorch's profiler
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace, plain or gzipped, a folder with one for each rank, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
+    /// A trace, plain or gzipped, a folder with one for each rank, or - for standard input [default: trace a live run]
+    #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
 
     /// The time of a step without the profiler, such as 0.09 or 90ms; without it, idle time is overstated
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     step_seconds: Option<f64>,
 
-    /// How many steps a trace holds [default: as its annotations say]
+    /// How many steps a trace holds [default: as its annotations say; of a live run 3, or fewer if they are long]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     steps: Option<u32>,
 
@@ -52,6 +54,9 @@ pub struct Args {
     /// Write one HTML file with a picture of the step, or print that for -
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    #[command(flatten)]
+    live: live::Live,
 }
 
 fn seconds(text: &str) -> Result<f64, &'static str> {
@@ -61,8 +66,11 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(!(args.prints_html() && args.json), "--json and `--html -` would both print: give --html a file");
-    let profile = args.read(&args.paths, args.step_seconds)?;
-    args.show(&profile)?;
+    if args.paths.is_empty() {
+        live::run(&args)?;
+    } else {
+        args.show(&args.read(&args.paths, args.step_seconds)?)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

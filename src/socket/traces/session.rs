@@ -10,7 +10,7 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 
-use super::pace::{self, Stopwatch};
+use super::pace::{self, LOOK_EVERY, Stopwatch};
 use super::{Meeting, Traces, read_line, write_line};
 use crate::hub::Hub;
 use crate::ledger::{Candidate, ConnectionId, Input, Profiled, RunView, Tracing};
@@ -30,7 +30,6 @@ const TRACE_SECONDS: f64 = 180.0;
 const SLOWDOWN: f64 = 10.0;
 /// For the command to read the traces, which in a sidecar has a tenth of a core.
 const VERDICT_WITHIN: Duration = Duration::from_secs(3600);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 const PARTS_UNDER_WAY: usize = 4;
 const CANNOT_TRACE: &str =
     "its client cannot trace: it is an older mfud or another program, or the run is read from a log";
@@ -43,6 +42,7 @@ struct Session<'a> {
     command: WriteHalf<'a>,
     progress: mpsc::Receiver<TraceProgress>,
     plans: watch::Sender<BTreeMap<u32, TracePlan>>,
+    stopwatch: Stopwatch,
     /// Of an untraced step.
     step_seconds: f64,
     steps: u64,
@@ -73,6 +73,7 @@ impl Traces {
             command,
             progress,
             plans,
+            stopwatch: Stopwatch::default(),
             step_seconds: 0.0,
             steps: 0,
             stages: BTreeMap::new(),
@@ -119,8 +120,8 @@ impl Session<'_> {
         if let Some(stall) = &view.stall {
             bail!("run `{run}` is stalled, so it has no steps to trace: {}", stall.summary);
         }
-        let stopwatch = Stopwatch::with_recent_steps(&view);
-        let pace = stopwatch.read(&view).value().filter(|&seconds| seconds > 0.0);
+        self.stopwatch = Stopwatch::with_recent_steps(&view);
+        let pace = self.stopwatch.step_seconds();
         self.step_seconds = pace.with_context(|| format!("run `{run}` is still warming up; ask again in a moment"))?;
         self.steps = self.wish.steps.unwrap_or(((USUAL_SECONDS / self.step_seconds) as u64).clamp(1, USUAL_STEPS));
 
@@ -137,16 +138,14 @@ impl Session<'_> {
             self.await_traces(patience).await?;
         }
         self.end_pause();
-        let view = self.view().unwrap_or(view);
-        self.step_seconds = stopwatch.read(&view).value().unwrap_or(self.step_seconds);
+        self.step_seconds = self.stopwatch.step_seconds().unwrap_or(self.step_seconds);
         // A relay that hears nothing gives up by itself.
         while !self.those_before(Stage::Sent).is_empty() {
             let progress = self.progress.recv().await.context("the ranks have gone")?;
             self.take(progress).await?;
         }
         self.progress.close();
-        let peak_flops_per_device = view.info.peak_flops_per_device;
-        self.tell(&TraceProgress::Gathered { step_seconds: self.step_seconds, peak_flops_per_device }).await
+        self.tell(&TraceProgress::Gathered { step_seconds: self.step_seconds }).await
     }
 
     /// Opens the meeting to the ranks that are wanted, and returns those of them that cannot come.
@@ -237,7 +236,10 @@ impl Session<'_> {
     async fn take_next(&mut self) -> anyhow::Result<()> {
         match timeout(LOOK_EVERY, self.progress.recv()).await {
             Ok(progress) => self.take(progress.context("the ranks have gone")?).await,
-            Err(_) => Ok(()),
+            Err(_) => {
+                self.view().inspect(|view| self.stopwatch.look(view));
+                Ok(())
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::overview::{Notice, Tone};
 use crate::ledger::Profiled;
-use crate::report::profiles::{slowdown, subject};
+use crate::report::profiled::{slowdown, subject};
 use crate::text::capitalised;
 
 pub fn notices(profiles: &[Profiled]) -> Vec<Notice> {
