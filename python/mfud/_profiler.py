@@ -134,10 +134,12 @@ class Profiler:
         finally:
             self._profile = None
 
-    def restore_environment(self) -> None:
-        """For a later step than `stop`: a thread of PyTorch's detaches CUPTI at the next CUDA call, and reads this."""
-        if self._has_set_teardown and os.environ.get(_TEARDOWN) == "1":
-            del os.environ[_TEARDOWN]
+    def finish_detaching(self) -> None:
+        """For a while after `stop`: a thread of PyTorch's detaches CUPTI in the next CUDA call, by that variable."""
+        if self._has_set_teardown:
+            self._has_set_teardown = False
+            self._torch.cuda.current_stream().query()  # if training is over, no other call may come
+            os.environ.pop(_TEARDOWN, None)
 
 
 def _instances(cls: type) -> list[Any]:

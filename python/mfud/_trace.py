@@ -79,8 +79,8 @@ class Trace:
 
     def _wait(self, step: int) -> None:
         self._listen()
-        if self._plan and step >= self._plan["after_step"]:
-            self._recorder.report()  # so that the steps before are no part of the pause
+        if self._plan and step >= self._plan["after_step"] and self._recorder.is_counting:
+            self._report()  # so that the steps before are no part of the pause
             warn_once("tracing a few steps for `mfud profile`, which slows them")
             self._profiler = Profiler(self._recorder.hello["rank"], self._force, self._yield_to_script)
             self._first_step, self._next = step + 2, self._go_on
@@ -88,7 +88,7 @@ class Trace:
     def _go_on(self, step: int) -> None:
         assert self._profiler
         self._listen()
-        self._recorder.report()
+        self._report()
         if step + 1 < self._first_step + self._plan["steps"]:
             return self._profiler.begin_step(step + 1)
         self._profiler.stop(detach=True)
@@ -101,9 +101,13 @@ class Trace:
     def _settle(self, step: int) -> None:
         self._settled_steps += 1
         if self._settled_steps <= _SETTLING_STEPS:
-            self._recorder.report()  # so that the pause ends with the steps that were slowed
+            self._report()  # so that the pause ends with the steps that were slowed
         elif not (self._sender and self._sender.is_alive()):
             self._finish()
+
+    def _report(self) -> None:
+        if self._recorder.is_counting:  # a pause of the script's is reported when it ends
+            self._recorder.report()
 
     def _listen(self) -> None:
         """Takes the plan once it has come, and raises if the trace is called off."""
@@ -162,7 +166,7 @@ class Trace:
 
     def _finish(self) -> None:
         if self._profiler:
-            self._profiler.restore_environment()
+            guarded(self._profiler.finish_detaching)()
         self.abandon()
 
     def abandon(self) -> None:

@@ -24,7 +24,8 @@ def own_profiler(**options):
 @contextlib.contextmanager
 def cuda_graph():
     """There is no GPU to make one on, so this is the object alone."""
-    yield torch._C._CUDAGraph.__new__(torch.cuda.CUDAGraph)
+    graph = torch._C._CUDAGraph.__new__(torch.cuda.CUDAGraph)
+    yield graph
 
 
 @contextlib.contextmanager

@@ -75,7 +75,7 @@ def test_traced_steps_are_a_pause_also_for_a_peer_that_only_waits(serve, tmp_pat
     output, errors = command.communicate(timeout=60)
 
     assert command.returncode == 0, errors
-    assert "no trace of rank 1: its client cannot trace" in errors and "25.0% slower" in errors
+    assert "no trace of rank 1: its client cannot trace" in errors and "25% slower" in errors
     (kept,) = tmp_path.glob("profile-r-*/*")
     assert kept.name == "rank-0.json.gz" and kept.read_bytes() == packed
     (rank,) = json.loads(output)["ranks"]
@@ -105,11 +105,11 @@ def test_a_large_trace_passes_through_the_daemon_without_staying(daemon, tmp_pat
     command, tracer, plan = job.ask()
     second = mfud("profile", "--socket", daemon.socket, cwd=tmp_path, check=False)
     assert "another `mfud profile` of run `r` is under way" in second.stderr
-    job.hand_over(tracer, plan, packed := os.urandom(24 << 20))
+    job.hand_over(tracer, plan, packed := os.urandom(12 << 20))
     _, errors = command.communicate(timeout=120)
     assert command.returncode == 2 and "rank-0.json.gz" in errors
     assert [path.read_bytes() == packed for path in tmp_path.glob("profile-r-*/*")] == [True]
-    assert peak_bytes() - before < 12 << 20
+    assert peak_bytes() - before < 6 << 20
 
 
 def test_what_cannot_be_traced_is_refused_with_the_reason(daemon, tmp_path):

@@ -1,6 +1,6 @@
 """A training run that goes on until the file `stop` appears, or for as many steps as `STEPS` says.
 
-Its one argument says who reports: `tracker`, `plain` (nobody but `mfud run`), or `callback` for a Hugging Face Trainer.
+Its one argument says who reports: `tracker`, or `plain` for nobody but `mfud run`.
 Each rank writes its losses, bit for bit, and what it finds left of a trace.
 """
 
