@@ -16,10 +16,10 @@ from support.process import BINARY, ROOT, background, eventually, mfud
 
 
 def trace_of(rank):
-    """One step, in which one element-wise kernel runs for 0.8 s."""
-    step = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 1, "tid": 1, "ts": 0, "dur": 9e6}
+    """One element-wise kernel of 16 s, which is 0.8 s for each of 20 steps."""
+    step = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 1, "tid": 1, "ts": 0, "dur": 2e8}
     kernel = {"ph": "X", "cat": "kernel", "name": "vectorized_elementwise_kernel", "pid": 0, "tid": 7, "ts": 10}
-    events = [step, {**kernel, "dur": 8e5, "args": {"device": 0, "stream": 7, "correlation": 1}}]
+    events = [step, {**kernel, "dur": 16e6, "args": {"device": 0, "stream": 7, "correlation": 1}}]
     return json.dumps({"distributedInfo": {"rank": rank}, "traceEvents": events}).encode()
 
 
