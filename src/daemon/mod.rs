@@ -103,7 +103,7 @@ impl Daemon {
     pub async fn stop(self, job: Job) -> anyhow::Result<()> {
         if !self.drain.is_zero() && self.hub.panics().check().is_ok() {
             tracing::info!("waiting up to {} for a last scrape", humantime::format_duration(self.drain));
-            _ = tokio::time::timeout(self.drain, self.web.next_scrape()).await;
+            _ = tokio::time::timeout(self.drain, self.web.last_scrapes()).await;
         }
         self.web.stop().await;
         service::stop(self.sources, SOURCES_STOP_WITHIN).await;

@@ -1,5 +1,7 @@
 //! The read-only HTTP side: metrics, health, the API and the status page.
 
+mod scrapers;
+
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -9,21 +11,22 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::body::HttpBody;
 use axum::extract::{Request, State};
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, watch};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
 use crate::export::prometheus;
 use crate::hub::Hub;
 use crate::page;
+use scrapers::{Scraper, Scrapers};
 
 /// Beyond these the oldest is closed, so that clients that never finish or never read cannot lock out a scrape.
 const CONNECTIONS: usize = 64;
@@ -41,25 +44,25 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 pub struct Server {
-    scraped: Arc<Notify>,
+    scrapers: Scrapers,
     stopping: watch::Sender<bool>,
     task: JoinHandle<()>,
 }
 
 impl Server {
     pub fn start(listener: TcpListener, hub: &Hub) -> Server {
-        let scraped = Arc::new(Notify::new());
+        let scrapers = Scrapers::default();
         let routes = Router::new()
-            .route("/metrics", get(metrics).with_state((hub.clone(), scraped.clone())))
+            .route("/metrics", get(metrics).with_state((hub.clone(), scrapers.clone())))
             .route("/healthz", get(async || "ok\n"))
             .route("/api/v1/runs", get(async |State(hub): State<Hub>| Json(hub.status())).with_state(hub.clone()))
             .merge(page::routes(hub));
         let (stopping, stop) = watch::channel(false);
-        Server { scraped, stopping, task: tokio::spawn(accept(listener, routes, stop)) }
+        Server { scrapers, stopping, task: tokio::spawn(accept(listener, routes, stop)) }
     }
 
-    pub async fn next_scrape(&self) {
-        self.scraped.notified().await;
+    pub async fn last_scrapes(&self) {
+        self.scrapers.all_again().await;
     }
 
     pub async fn stop(self) {
@@ -68,8 +71,12 @@ impl Server {
     }
 }
 
-async fn metrics(State((hub, scraped)): State<(Hub, Arc<Notify>)>) -> Response {
-    scraped.notify_waiters();
+async fn metrics(
+    State((hub, scrapers)): State<(Hub, Scrapers)>,
+    Extension(peer): Extension<SocketAddr>,
+    headers: HeaderMap,
+) -> Response {
+    scrapers.note(Scraper { address: peer.ip(), user_agent: headers.get(header::USER_AGENT).cloned() });
     ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::render(&hub.status())).into_response()
 }
 
@@ -103,12 +110,13 @@ async fn accept(listener: TcpListener, routes: Router, mut stop: watch::Receiver
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
+                Ok((stream, peer)) => {
+                    let routes = routes.clone().layer(Extension(peer));
                     let mut by_age = connections.lock().await;
                     by_age.retain(|(task, _)| !task.is_finished());
                     let excess = (by_age.len() + 1).saturating_sub(CONNECTIONS);
                     by_age.drain(..excess).for_each(|(task, _)| task.abort());
-                    by_age.push_back((tasks.spawn(answer(stream, routes.clone(), stop.clone())), 0));
+                    by_age.push_back((tasks.spawn(answer(stream, routes, stop.clone())), 0));
                 }
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             },

@@ -95,6 +95,17 @@ def test_drain_waits_for_one_last_scrape(serve):
     assert daemon.process.wait(30) == 0
 
 
+def test_another_scraper_does_not_end_the_drain(serve):
+    daemon = serve("--drain", "5m")
+    daemon.scrape()
+    daemon.process.terminate()
+    daemon.until_logged("last scrape")
+    for _ in range(20):
+        urllib.request.urlopen(urllib.request.Request(f"{daemon.url}/metrics", headers={"User-Agent": "curl"})).read()
+    assert daemon.scrape().get("mfud_build_info") == 1
+    assert daemon.process.wait(30) == 0
+
+
 def test_drain_ends_without_a_scrape_too(serve):
     assert serve("--drain", "300ms").stop() == 0
 
