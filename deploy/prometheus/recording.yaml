@@ -313,6 +313,7 @@ groups:
 
       # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
       # A known cause stays until the last node has recovered. `restart` is a job that has come back a tenth slower.
+      # Where a daemon saw the fall first, its verdict stands, so that `mfud accept` ends the alert.
       - record: run:mfud_regression:explained
         expr: |
           mfud_regression{cause="padding"}
@@ -330,6 +331,10 @@ groups:
               run:mfud_mfu:ratio_rate5m < 0.9 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
               and run:mfud_mfu_baseline:avg < 0.95 * max_over_time(run:mfud_mfu_baseline:interrupted[6h])
               and run:mfud_connected_ranks:count
+              unless on (namespace, run) (
+                mfud_regressions_total > 0
+                unless on (namespace, run) last_over_time(run:mfud_regression:explained{cause="restart"}[6h])
+              )
             ),
             "cause", "restart", "", ""
           )

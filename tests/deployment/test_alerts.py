@@ -258,6 +258,29 @@ def test_a_job_that_resumes_elsewhere_is_judged_by_its_old_baseline(history, job
     history.check(tmp_path)
 
 
+def test_an_accepted_regression_does_not_come_back_as_a_slower_restart(history, job, tmp_path):
+    def settle(mfu):
+        for node in job:
+            node.set_for_run("mfud_mfu_baseline_ratio", mfu)
+
+    settle(0.4)
+    history.wait(2)
+    change(job, state="lost")
+    history.wait(1)
+    change(job, state="training", mfu=0.28)
+    regress(job)
+    for node in job:
+        node.set_for_run("mfud_regressions_total", 1, cause="unknown")
+    history.wait(6)
+    summary = "MFU of run llama has fallen from 40% to 28%. Cause: unknown."
+    history.expect_alert("MfudRegression", "warning", summary, **RUN)
+    regress(job, value=None)
+    settle(0.28)
+    history.wait(1)
+    history.expect("ALERTS")
+    history.check(tmp_path)
+
+
 def test_a_fault_of_a_gpu_without_a_rank_is_one_alert_for_the_node(history, tmp_path):
     tenants = [history.job(nodes=1, namespace=name, node="gpu-9")[0] for name in "abc"]
     for errors in (0, 1):
