@@ -1,6 +1,6 @@
 """The image, built and run by buildah, which needs root.
 
-No base image is pulled. This machine's glibc stands in for Debian's, and the binary under test for the build stage.
+No base image is pulled. This machine's glibc stands in for Debian's, and the release's binary for the build stage.
 """
 
 import json
@@ -23,7 +23,7 @@ from support.daemon import BASE_HELLO, Scrape
 from support.hardware import Nvml
 from support.process import BINARY, ROOT, background, eventually, free_port
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3000)]
 CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
 TRAINER = """
 import os, socket, sys
@@ -65,7 +65,7 @@ class Buildah:
 
 
 @pytest.fixture(scope="module")
-def buildah():
+def buildah(release):
     """With the image `mfud` built."""
     assert os.geteuid() == 0, "The image tests need root, for buildah's chroot."
     if not shutil.which("buildah"):
@@ -76,12 +76,12 @@ def buildah():
     with tempfile.TemporaryDirectory(prefix="mfud-image-") as scratch:
         tool = Buildah(Path(scratch))
         base, built = tool.folder / "base", tool.folder / "built"
-        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", BINARY], text=True))
-        assert all(re.match(r"libc\.|libm\.|libgcc_s\.|ld-linux", Path(path).name) for path in libraries), libraries
+        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", release.binary], text=True))
+        assert all(re.match(r"lib(c|m|dl|pthread)\.|ld-linux", Path(path).name) for path in libraries), libraries
         for library in libraries:
             place(library, base / library[1:])
         tool.pack("base", base)
-        place(BINARY, built / "mfud")
+        place(release.binary, built / "mfud")
         place(f"/{CERTIFICATES}", built / CERTIFICATES)
         flags = ["--build-arg=BASE=localhost/base", f"--build-context=build={built}"]
         tool.build("mfud", ROOT / "deploy/Dockerfile", ROOT, *flags)

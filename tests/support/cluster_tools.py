@@ -30,7 +30,14 @@ def conda(name, programs, packages):
         found = {program: shutil.which(program) for program in programs}
         assert all(found.values()), f"This test needs `micromamba` on PATH, or else all of: {', '.join(programs)}."
         return found
+    folder = conda_prefix(name, packages)
+    return {program: folder / "bin" / program for program in programs}
+
+
+def conda_prefix(name, packages):
+    """A folder with these packages of conda-forge."""
+    assert shutil.which("micromamba"), f"This test needs `micromamba` on PATH, for {', '.join(packages)}."
     folder = TOOLS / "conda" / name
     verb = "install" if (folder / "conda-meta").exists() else "create"
     command = ["micromamba", verb, "--quiet", "--yes", "--prefix", folder, "--override-channels", "-c", "conda-forge"]
-    return {program: _installed(folder, packages, command) / "bin" / program for program in programs}
+    return _installed(folder, packages, command)
