@@ -7,6 +7,13 @@ import pytest
 
 from support.process import ROOT
 
+# Optimising takes most of a release build's time, and has no bearing on how its files are linked or installed.
+UNOPTIMISED = {
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+    "CARGO_PROFILE_RELEASE_LTO": "off",
+    "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
+}
+
 
 class Release(NamedTuple):
     wheel: Path
@@ -21,5 +28,5 @@ def release(tmp_path_factory):
         dist = Path(built).resolve()
     else:
         dist = tmp_path_factory.mktemp("dist")
-        subprocess.run([ROOT / "scripts/release", dist], check=True)
+        subprocess.run([ROOT / "scripts/release", dist], env={**os.environ, **UNOPTIMISED}, check=True)
     return Release(*(next(dist.glob(pattern)) for pattern in ("mfud-*.whl", "mfud-*-linux-*", "mfud-*.tgz")))
