@@ -234,3 +234,16 @@ def graphs_of_any_size():
 
     model = Model()
     return train(model, lambda step: model(torch.randn(LENGTHS[step], 9), torch.randint(14, (2, 40))).square().mean())
+
+
+@case
+def unfrozen_long_after_its_calls_have_settled():
+    model = mlp(32, 64, 64, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    model[0].requires_grad_(False)
+
+    def loss(step):
+        model[0].requires_grad_(step >= 251)
+        return model(torch.ones(4, 32)).sum()
+
+    return train(model, loss, [optimizer], steps=400)

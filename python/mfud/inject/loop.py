@@ -99,10 +99,6 @@ class PlainLoop:
         finally:
             self._held_updates = None
             if updates:
-                if self._session:
-                    self._session.recorder.parts.mark(
-                        _parts.UPDATED
-                    )  # what follows the last update is the library's too
                 guarded(self._updated)(updates[0])
 
     def _hook_updates(self) -> None:
@@ -169,11 +165,8 @@ class PlainLoop:
             model = discovery.with_head(_model.unwrapped(model))
         session = Session(_rank.Owner.PLAIN_LOOP, model, found, {})
         self._session = session if session.recorder.is_open else None
-        if self._session and state is not State.UPDATES_ONLY:
-            evaluation = Evaluation(session)
-            session.before_call = evaluation.before_call
-            if session.timing:
-                session.timing.before_fetch = _torch.hook_safe(evaluation.before_fetch)
+        if session.timing and state is not State.UPDATES_ONLY:
+            Evaluation(session, session.timing)
 
     def _end_session(self) -> None:
         if self._session:
@@ -191,7 +184,9 @@ class PlainLoop:
             self._held_updates[:] = [optimizer]
         elif self._session and self._session.batches:
             self._empty_updates.clear()
-            if self._turns.is_last(optimizer, self._session.called, self._session.batches):
+            if self._turns.has_several:
+                self._session.recorder.parts.mark(_parts.UPDATED)
+            if not self._turns.has_several or self._turns.is_last(optimizer, self._session.called, self._session.batches):
                 self._step()
         elif self._state is State.WATCHING_AGAIN or _others_report():
             return

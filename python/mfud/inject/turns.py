@@ -14,7 +14,7 @@ _MOST_OPTIMIZERS = 16
 class Turns:
     def __init__(self) -> None:
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._has_several = False
+        self.has_several = False
         self._done: dict[int, int] = {}
         """The optimizers that have updated in this step, each with the number of batches before that."""
         self._irregular: set[int] = set()
@@ -23,11 +23,11 @@ class Turns:
     def add(self, optimizer: Any) -> None:
         if len(self._optimizers) < _MOST_OPTIMIZERS:
             self._optimizers[id(optimizer)] = optimizer
-        self._has_several = len(self._optimizers) > 1
+        self.has_several = len(self._optimizers) > 1
 
     def is_last(self, optimizer: Any, called: Iterable[Callee], batches: int) -> bool:
         """Notes an update. It ends the step, unless a model that was called has another optimizer still to come."""
-        if not self._has_several or len(self._optimizers) < 2:
+        if len(self._optimizers) < 2:
             return True
         key = id(optimizer)
         is_repeat = self._done.get(key, batches) < batches

@@ -8,7 +8,6 @@ import re
 import sys
 import weakref
 from collections.abc import Mapping
-from time import monotonic
 from typing import Any, NamedTuple
 
 from mfud import _job, _model, _torch
@@ -22,7 +21,7 @@ _MOST_SIZES = 4
 _TABLES = ("pos", "emb", "token", "bias", "table", "quer", "latent", "wpe", "wte")
 _MOST_MATRICES = 4096
 # Looking at every weight costs a short step too much. Once they have stayed as they were for so many calls, a first
-# change may go unnoticed for this share of the time so far, up to these seconds.
+# change may go unnoticed for this share of the calls so far, and for no longer than these seconds.
 _CALLS_TO_SETTLE, _SHARE_UNLOOKED, _MOST_SECONDS_UNLOOKED = 200, 0.02, 0.5
 _ATTENTION = re.compile("attn|attention", re.IGNORECASE)
 _requires_grad = operator.attrgetter("requires_grad")
@@ -50,7 +49,8 @@ class Callee:
         """Whether it may run attention in a kernel that no recording shows."""
         self._parameters = [weakref.ref(each) for each in inner.parameters()]
         self._structure = hash((type(inner), *(tuple(each.shape) for each in inner.parameters())))
-        self._looks, self._has_changed, self._first_look, self.next_look = 0, False, monotonic(), 0.0
+        self.calls = self.next_look_call = 0
+        self.next_look_time, self._has_changed = 0.0, False
         self.state = (self._structure, b"")
         """Changes when weights are frozen or an adapter is switched. Equal layers that are called in turn share it."""
         self.has_trained_weights = False
@@ -59,21 +59,20 @@ class Callee:
         """Its recent calls, by all that decides how they are counted. One that comes again needs no second thought."""
 
     def look_at_weights(self, now: float) -> None:
-        """Brings `state` and `precision_bits` up to date. It is due at `next_look`."""
+        """Brings `state` and `precision_bits` up to date. It is due at `next_look_call` or `next_look_time`."""
         parameters = [each() for each in self._parameters]
         if id(None) in map(id, parameters):
             parameters = list(self.inner().parameters())  # type: ignore[union-attr]
             self._parameters = list(map(weakref.ref, parameters))
         trained = bytes(map(_requires_grad, parameters))
-        self._has_changed |= self._looks > 0 and trained != self.state[1]
-        self._looks += 1
+        self._has_changed |= self.calls > 1 and trained != self.state[1]
         if trained != self.state[1]:
             self.state, self.has_trained_weights = (self._structure, trained), 1 in trained
         if self.has_trained_weights and sys.modules["torch"].is_grad_enabled():
             self.precision_bits = setup.precision_bits(parameters[trained.index(1)])
-        is_settled = self._looks >= _CALLS_TO_SETTLE and not self._has_changed
-        unlooked = min((now - self._first_look) * _SHARE_UNLOOKED, _MOST_SECONDS_UNLOOKED)
-        self.next_look = now + unlooked if is_settled else 0.0
+        is_settled = self.calls >= _CALLS_TO_SETTLE and not self._has_changed
+        self.next_look_call = self.calls + int(self.calls * _SHARE_UNLOOKED) * is_settled
+        self.next_look_time = now + _MOST_SECONDS_UNLOOKED
 
 
 class Call(NamedTuple):

@@ -94,7 +94,8 @@ class Session:
         if not recorder.is_open:
             return None
         callee = known[1] if (known := self._callees.get(id(module))) else self._callee(calls, module)
-        if began >= callee.next_look:
+        callee.calls += 1
+        if callee.calls >= callee.next_look_call or began >= callee.next_look_time:
             callee.look_at_weights(began)
         is_training, work = getattr(callee.inner(), "training", True), self._work
         fields = inputs.fields_of(callee.names, args, kwargs)

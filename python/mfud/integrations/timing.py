@@ -15,6 +15,7 @@ from typing import Any, Callable
 from mfud import _cuda, _parts, _torch
 from mfud._gpu_clock import GpuClock
 from mfud._guard import guarded
+from mfud._rank import Owner, recorders
 from mfud._recorder import Recorder
 from mfud.integrations.patches import Patches
 
@@ -52,8 +53,9 @@ def look_again() -> None:
 
 class Timing:
     def __init__(self, recorder: Recorder) -> None:
-        self.before_fetch: Callable[[bool], None] | None = None
-        """Called before each wait for a DataLoader, with whether that begins a new pass over it."""
+        self.before_pass: Callable[[], None] | None = None
+        """Called before a new pass over a DataLoader."""
+        self.before_fetch: Callable[[], None] | None = None
         self.has_seen_loader = False
         self._recorder, self._parts = recorder, recorder.parts
         self._patches = patches = Patches()
@@ -69,7 +71,8 @@ class Timing:
             ("after_update", patches.wrap, self._after_update),
             ("open_saved_file", patches.wrap_function, self._open_saved_file),
         ):
-            if place := _torch.place_of(name):
+            # A plain loop has a hook of its own on updates.
+            if (place := _torch.place_of(name)) and (name, recorders[recorder]) != ("after_update", Owner.PLAIN_LOOP):
                 wrap(*place, around)
         _torch.keep_all_eager(_parts.Parts, GpuClock, Timing, _cuda)
         self.wrap_libraries()
@@ -94,12 +97,14 @@ class Timing:
                     self._patches.wrap_function(module, function, around)
 
     def _begin_pass(self, begin: Callable[..., Any], loader: Any, /) -> Any:
-        return self._fetch(begin, loader, True)
+        if self.before_pass and not self._parts.part and get_ident() == self._parts.thread:
+            self.before_pass()
+        return self._fetch(begin, loader)
 
-    def _fetch(self, fetch: Callable[..., Any], _: Any, is_new_pass: bool = False, /) -> Any:
+    def _fetch(self, fetch: Callable[..., Any], _: Any, /) -> Any:
         parts = self._parts
         if self.before_fetch and not parts.part and get_ident() == parts.thread:
-            self.before_fetch(is_new_pass)
+            self.before_fetch()
         if not parts.begin(_parts.DATA):
             return fetch()
         self.has_seen_loader |= parts.is_on
