@@ -7,7 +7,7 @@ import pytest
 from frameworks.harness import torchrun, under_mfud
 
 # The slowdowns are real, so the verdicts rest on the wall clock.
-pytestmark = [pytest.mark.heavy, pytest.mark.torch]
+pytestmark = [pytest.mark.heavy, pytest.mark.alone, pytest.mark.torch]
 SCRIPT = Path(__file__).with_name("planted.py")
 ALWAYS_SEEN = ["data_wait", "between_steps", "optimizer", "garbage_collection", "host_contention", "recomputation"]
 ALWAYS_SEEN += ["recompilation", "padding"]

@@ -10,7 +10,7 @@ from support.daemon import Daemon
 from support.process import ROOT, eventually, free_port
 
 # The faults are real sleeps, so the verdicts rest on the wall clock.
-pytestmark = [pytest.mark.heavy, pytest.mark.torch]
+pytestmark = [pytest.mark.heavy, pytest.mark.alone, pytest.mark.torch]
 
 
 @pytest.fixture(scope="module")
