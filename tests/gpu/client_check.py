@@ -77,7 +77,7 @@ def counting(recorder):
         return time.perf_counter() - began
 
     torch.cuda._sleep(SECOND)
-    first = steps(1)  # CUDA loads each kernel at its first use
+    first = steps(1)  # PyTorch makes its pool of pinned memory
     torch.cuda.synchronize()
     torch.cuda._sleep(3 * SECOND)
     busy = torch.cuda.Event()
@@ -101,7 +101,7 @@ def counting(recorder):
     )
 
 
-def forward(recorder):
+def parts(recorder):
     import torch
 
     matrix = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
@@ -111,22 +111,27 @@ def forward(recorder):
             matrix @ matrix
 
     work()
-    truth = 0.0
+    weight, truth = torch.ones(1, device="cuda", requires_grad=True), {"forward": 0.0, "backward": 0.0}
+    weight.register_hook(lambda _: (work(), work())[0])
+    optimizer = torch.optim.SGD([weight], lr=0)
+
+    def stopwatch(part, action):
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        action()
+        torch.cuda.synchronize()
+        truth[part] += (time.perf_counter() - began) * (step > 0)  # the first step has no clock yet
+
     with recorder.tracker() as tracker:
-        for _ in range(20):
-            torch.cuda.synchronize()
-            began = time.perf_counter()
+        for step in range(100):  # noqa: B007
             with tracker.forward():
-                work()
-            torch.cuda.synchronize()
-            truth += time.perf_counter() - began
-            work()  # stands for the backward pass
-            with tracker.forward():
-                pass  # nothing, however much is queued before it
+                stopwatch("forward", work)
+            stopwatch("backward", weight.sum().backward)
+            optimizer.step()
             tracker.step()
-    timed = recorder.messages()[-2]["forward"]
-    assert abs(timed / truth - 1) < 0.03, (timed, truth)
-    return f"{timed:.4f} s by events, {truth:.4f} s by a synchronised stopwatch"
+    timed = {part: total for part, total in recorder.messages()[-2].items() if part in truth}
+    assert all(abs(timed[part] / truth[part] - 1) < 0.03 for part in truth), (timed, truth)
+    return f"{timed} s by events, {truth} s by a synchronised stopwatch"
 
 
 def graphs(recorder):
@@ -200,7 +205,7 @@ def example(recorder):
     return next(line for line in lines if "ratio" in line)
 
 
-CHECKS = {check.__name__: check for check in (identity, counting, forward, graphs, measure, bench, jax, example)}
+CHECKS = {check.__name__: check for check in (identity, counting, parts, graphs, measure, bench, jax, example)}
 
 
 def main(names):

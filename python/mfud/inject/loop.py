@@ -186,7 +186,9 @@ class PlainLoop:
             self._empty_updates.clear()
             if self._turns.has_several:
                 self._session.recorder.parts.mark(_parts.UPDATED)
-            if not self._turns.has_several or self._turns.is_last(optimizer, self._session.called, self._session.batches):
+            if not self._turns.has_several or self._turns.is_last(
+                optimizer, self._session.called, self._session.batches
+            ):
                 self._step()
         elif self._state is State.WATCHING_AGAIN or _others_report():
             return
