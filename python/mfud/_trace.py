@@ -92,6 +92,7 @@ class Trace:
         if step + 1 < self._first_step + self._plan["steps"]:
             return self._profiler.begin_step(step + 1)
         self._profiler.stop(detach=True)
+        self._recorder.poll()  # the device has caught up, so the daemon hears of every step before it ends the pause
         self._file = self._profiler.export()
         self._say({"type": "traced", "first_step": self._first_step, "attached": self._profiler.stays_attached})
         self._sender = threading.Thread(target=self._send, args=(self._file,), name="mfud-trace", daemon=True)
@@ -108,6 +109,7 @@ class Trace:
     def _report(self) -> None:
         if self._recorder.is_counting:  # a pause of the script's is reported when it ends
             self._recorder.report()
+            self._recorder.poll()  # on a GPU, earlier reports wait to be sent
 
     def _listen(self) -> None:
         """Takes the plan once it has come, and raises if the trace is called off."""

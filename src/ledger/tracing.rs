@@ -3,7 +3,7 @@
 //! The ledger, not the client, makes a pause of them. So it is one for every rank of the node, also for a rank that
 //! only waits for a peer that traces.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
@@ -100,10 +100,19 @@ impl Ledger {
                 }
             }
             Tracing::Ended => {
+                // Ranks that began together end together, though the reports of some may be late.
+                let mut reached = BTreeMap::<u64, Option<u64>>::new();
+                for rank in run.ranks.values() {
+                    if let Some(Slowed { after, until: None }) = rank.attempt.slowed {
+                        let step = reached.entry(after).or_default();
+                        *step = rank.step().max(*step);
+                    }
+                }
                 for rank in run.ranks.values_mut() {
-                    let until = rank.step().unwrap_or(0) + SLOWED_STEPS_AFTER;
-                    rank.attempt.slowed.iter_mut().for_each(|slowed| _ = slowed.until.get_or_insert(until));
-                    rank.attempt.slowed.take_if(|slowed| slowed.until <= Some(slowed.after));
+                    if let Some(Slowed { after, until: None }) = rank.attempt.slowed {
+                        let until = reached[&after].unwrap_or(0) + SLOWED_STEPS_AFTER;
+                        rank.attempt.slowed = (until > after).then_some(Slowed { after, until: Some(until) });
+                    }
                 }
             }
             Tracing::Found(profiled) => keep(&mut run.profiles, profiled),
