@@ -5,7 +5,7 @@ PRICED = "model|padding|recomputation|data_wait|throttling|remainder"
 NOT_TRAINING = "warmup|restart|checkpoint|eval|other_pauses|silent"
 LOST = f"padding|recomputation|data_wait|throttling|remainder|{NOT_TRAINING}"
 SHARES_EXPLAINED = (
-    "The remainder is communication, kernels that memory limits, and gaps between kernels. "
+    "The remainder is the rest of training time, which the parts of the step and the findings explain. "
     "Silent is a hang, or a pause that has not ended yet. Unpriced is training that has no MFU."
 )
 

@@ -206,6 +206,28 @@ def inputs() -> table.Panel:
     return listing("Inputs", description, {"input": "Input", "value": "Is"}, columns, {})
 
 
+def step() -> Panels:
+    def seen(metric: str) -> str:
+        return f"{metric}{HERE} and on (namespace, run) (run:mfud_state:code{HERE} > 0 < 4)"
+
+    return [
+        stack(
+            "Where the step goes",
+            "Shares of recent training time, as a mean over nodes. A rank that waits for others does so in its "
+            "backward or forward pass.",
+            RATIO,
+            {"{{part}}": f"avg by (part) ({seen('mfud_step_part_ratio')}) > 0"},
+        ).max(1),
+        graph(
+            "Findings",
+            "The largest costs of the run as it is, as shares of recent training time on the node that has most of "
+            "each. `mfud status` on that node says what to try. A healthy run has none.",
+            RATIO,
+            {"{{kind}}": f"max by (kind) ({seen('mfud_finding_ratio')})"},
+        ).no_value("None"),
+    ]
+
+
 def ranks() -> Panels:
     lag = f"run_rank:mfud_lag:ratio_rate5m{HERE}"
     return [
@@ -236,7 +258,12 @@ def build() -> Dashboard:
         "rank {{rank}} {{node}} {{instance}}",
     )
     return (
-        page("Run", "One job over all its nodes.", "3h", [*headline(), *figures(), *efficiency(), *ranks(), *nodes()])
+        page(
+            "Run",
+            "One job over all its nodes.",
+            "3h",
+            [*headline(), *figures(), *efficiency(), *step(), *ranks(), *nodes()],
+        )
         .with_variable(variable("namespace", "Namespace", "run:mfud_world_size:max"))
         .with_variable(variable("run", "Run", 'run:mfud_world_size:max{namespace="$namespace"}'))
         .with_variable(price())

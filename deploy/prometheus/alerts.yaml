@@ -22,7 +22,7 @@ groups:
             {{- if gt (len .) 1 }}, on {{ len . }} nodes
             {{- else if $seen.instance }},{{ with $seen.rank }} rank {{ . }}{{ end }} on {{ or $seen.node $seen.instance }}
             {{- end }}.
-            {{- if eq $seen.cause "unknown" }}
+            {{- if eq $seen.cause "unknown" "backward" "forward" }}
             {{- range print "run:mfud_slowest_rank_lag:ratio_rate5m" $run " > 0.02" | query }}
             The slowest is rank {{ .Labels.rank }} on {{ or .Labels.node .Labels.instance }},
             whose {{ .Labels.part }} time is {{ humanizePercentage .Value }} of a step above its peers'.

@@ -311,7 +311,8 @@ groups:
       - record: run:mfud_mfu_baseline:interrupted
         expr: last_over_time(run:mfud_mfu_baseline:avg[5m]) and run:mfud_lost_ranks:count
 
-      # Every node sees a slowdown, and most call it `unknown`. These are the nodes that know most, in the daemon's order.
+      # Every node sees a slowdown, and those that only wait call it `backward`, `forward` or `unknown`.
+      # These are the nodes that know most.
       # A known cause stays until the last node has recovered. `restart` is a job that has come back a tenth slower.
       # Where a daemon saw the fall first, its verdict stands, so that `mfud accept` ends the alert.
       - record: run:mfud_regression:explained
@@ -321,7 +322,9 @@ groups:
           or on (namespace, run) mfud_regression{cause="data_wait"}
           or on (namespace, run) mfud_regression{cause="straggler"}
           or on (namespace, run) mfud_regression{cause!~"unknown|forward|backward|optimizer|generation|between_steps"}
-          or on (namespace, run) mfud_regression{cause!="unknown"}
+          or on (namespace, run) mfud_regression{cause!~"unknown|backward|forward|optimizer|generation|between_steps"}
+          or on (namespace, run) mfud_regression{cause!~"unknown|backward|forward"}
+          or on (namespace, run) mfud_regression{cause="forward"}
           or on (namespace, run) (
             run:mfud_regression:explained{cause!="restart"} and on (namespace, run) mfud_regression
           )

@@ -99,6 +99,15 @@ def test_a_regression_is_one_alert_that_learns_its_cause(history, job, tmp_path)
     history.check(tmp_path)
 
 
+def test_nodes_that_only_wait_do_not_hide_the_one_that_knows(history, job, tmp_path):
+    regress([job[0], job[2]], "backward")
+    regress(job[1:2], "between_steps", rank=3)
+    history.wait(4)
+    summary = "MFU of run llama has fallen to 40%. Cause: between_steps, rank 3 on node-1."
+    history.expect_alert("MfudRegression", "warning", summary, **RUN)
+    history.check(tmp_path)
+
+
 def test_a_regression_that_no_node_explains_names_the_slowest_rank(history, job, tmp_path):
     job[2].ranks[1].forward = 0.5
     regress(job)

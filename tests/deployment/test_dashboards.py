@@ -75,7 +75,9 @@ def test_links_lead_to_variables_of_the_other_dashboards():
 @pytest.mark.parametrize("target", [{}, pytest.param({"namespace": "team"}, marks=pytest.mark.heavy)], ids=str)
 def test_every_query_returns_data(serve, tmp_path, target):
     monitor = NeuronMonitor(tmp_path, neuron_report("trn2-lnc2"))
-    nvidia = serve("--sample-every", "200ms", "--watch-disk", tmp_path, env=Nvml(tmp_path, gpus=2).env)
+    nvml = Nvml(tmp_path, gpus=2)
+    nvml.set(1, utilization=60)  # or its wait for data would be hidden, and no finding
+    nvidia = serve("--sample-every", "200ms", "--watch-disk", tmp_path, env=nvml.env)
     neuron = serve("--sample-every", "1s", "--neuron-monitor", monitor.program)
 
     def hello(rank):
