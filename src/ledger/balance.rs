@@ -9,7 +9,7 @@ use super::tally::Tally;
 use crate::protocol::Measure;
 
 /// Reports of one run that may wait for those of other ranks. Beyond it the oldest are compared together with later ones.
-const MAX_WAITING: usize = 8192;
+const MAX_WAITING: usize = 2048;
 /// The backward pass takes twice as long as the forward pass.
 const PASSES_PER_FORWARD: f64 = 3.0;
 /// Work that differs by less is equal.
@@ -51,8 +51,8 @@ impl Load {
 
 #[derive(Debug, Default)]
 pub struct Balance {
-    /// By step and rank.
-    reported: BTreeMap<u64, BTreeMap<u32, Load>>,
+    /// By step, each with its rank.
+    reported: BTreeMap<u64, Vec<(u32, Load)>>,
     waiting: usize,
     compared: BTreeMap<u32, Load>,
 }
@@ -61,7 +61,8 @@ impl Balance {
     /// Takes the totals of one of `ranks` ranks. Returns the seconds that each has lost, once all have reached `step`.
     pub fn note(&mut self, rank: u32, step: u64, load: Load, ranks: usize) -> Vec<(u32, f64)> {
         let loads = self.reported.entry(step).or_default();
-        self.waiting += usize::from(loads.insert(rank, load).is_none());
+        loads.push((rank, load));
+        self.waiting += 1;
         if loads.len() < ranks {
             if self.waiting > MAX_WAITING {
                 self.waiting -= self.reported.pop_first().map_or(0, |(_, oldest)| oldest.len());
@@ -69,11 +70,11 @@ impl Balance {
             return Vec::new();
         }
         let now = std::mem::take(loads);
-        self.reported = self.reported.split_off(&(step + 1));
-        self.waiting = self.reported.values().map(BTreeMap::len).sum();
+        let later = self.reported.split_off(&(step + 1));
+        self.waiting -= now.len() + std::mem::replace(&mut self.reported, later).values().map(Vec::len).sum::<usize>();
         let grown = now.iter().map(|(rank, load)| Some((*rank, load.since(*self.compared.get(rank)?))));
         let lost = grown.collect::<Option<Vec<_>>>().and_then(|grown| losses(&grown));
-        self.compared = now;
+        self.compared = now.into_iter().collect();
         lost.unwrap_or_default()
     }
 }

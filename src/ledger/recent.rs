@@ -18,22 +18,29 @@ struct Block {
     ranks: BTreeMap<u32, Box<Tally>>,
 }
 
+impl Block {
+    fn is_full(&self) -> bool {
+        self.seconds >= BLOCK_SECONDS && self.steps >= BLOCK_STEPS
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Recent(VecDeque<Block>);
 
 impl Recent {
-    /// Returns whether the stretch has moved on by a second, before which nothing in it can have changed much.
+    /// Returns whether the stretch has changed much: by a block, or by a second while it has only one.
     pub fn add(&mut self, window: &Window) -> bool {
-        if self.0.front().is_none_or(|block| block.seconds >= BLOCK_SECONDS && block.steps >= BLOCK_STEPS) {
+        if self.0.front().is_none_or(Block::is_full) {
             self.0.truncate(BLOCKS - 1);
             self.0.push_front(Block::default());
         }
+        let is_first = self.0.len() == 1;
         let block = &mut self.0[0];
         let before = block.seconds;
         block.seconds += window.tally.seconds.train / window.ranks.len() as f64;
         block.steps = block.steps.saturating_add(window.steps);
         window.ranks.iter().for_each(|rank| block.ranks.entry(rank.rank).or_default().add(&rank.tally));
-        block.seconds.floor() > before.floor()
+        block.is_full() || (is_first && block.seconds.floor() > before.floor())
     }
 
     pub fn is_empty(&self) -> bool {

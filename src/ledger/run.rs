@@ -126,7 +126,9 @@ impl Run {
         while let Some(rank) = self.ranks.get_mut(&number)
             && let Some((from, to)) = rank.book_next(is_leaving)
         {
-            self.compare_loads(number, to);
+            if to > from {
+                self.compare_loads(number, to);
+            }
             let Some(rank) = self.ranks.get_mut(&number) else { return };
             self.detector.note(now, rank);
             self.windows.pass(number, from, to);

@@ -300,10 +300,7 @@ impl RunInfo {
 impl RankView {
     fn of(rank: &Rank, state: RankState, window: Option<&Window>, stretch: &Tally, occupancy: &Occupancy) -> RankView {
         let (hello, counters) = (&rank.hello, &rank.counters);
-        let recent = window.and_then(|window| {
-            let at = window.ranks.binary_search_by_key(&hello.rank, |window| window.rank).ok()?;
-            Some(&window.ranks[at].tally)
-        });
+        let recent = window.and_then(|window| window.tally_of(hello.rank));
         RankView {
             rank: hello.rank,
             state,

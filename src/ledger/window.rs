@@ -50,13 +50,19 @@ pub struct Window {
     pub mfu_exceeds_ofu: Option<bool>,
     /// Connected ranks that had not closed this window.
     pub missing_ranks: Vec<u32>,
-    /// Those of the stretch that ends about here.
+    /// The latest that were worked out, which is not done for each window.
     #[serde(skip)]
     pub findings: Arc<[Finding]>,
     #[serde(skip)]
     pub tally: Tally,
     #[serde(skip)]
     pub ranks: Vec<RankWindow>,
+}
+
+impl Window {
+    pub fn tally_of(&self, rank: u32) -> Option<&Tally> {
+        Some(&self.ranks[self.ranks.binary_search_by_key(&rank, |window| window.rank).ok()?].tally)
+    }
 }
 
 /// A node's window before it closes.

@@ -84,6 +84,8 @@ pub fn ranks(view: &RunView) -> Table {
     let longest = view.ranks.iter().filter_map(|rank| rank.forward_seconds_per_step).fold(0.0, f64::max);
     let row = |rank: &RankView| {
         let forward = Cell::seconds(rank.forward_seconds_per_step, longest);
+        // Of the last window, like the other columns.
+        let parts = view.window.as_ref().and_then(|window| StepParts::of(window.tally_of(rank.rank)?));
         let shared = if rank.shares_device { ", shared" } else { "" };
         Candidate {
             tone: match rank.state {
@@ -104,8 +106,8 @@ pub fn ranks(view: &RunView) -> Table {
                 Cell::of(rank.mfu.map(steady_percent)),
                 Cell::share(rank.data_wait_share),
                 forward,
-                Cell::part(rank.step_parts, StepPart::Optimizer),
-                Cell::part(rank.step_parts, StepPart::BetweenSteps),
+                Cell::part(parts, StepPart::Optimizer),
+                Cell::part(parts, StepPart::BetweenSteps),
             ],
         }
     };

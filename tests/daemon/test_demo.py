@@ -33,7 +33,13 @@ def test_the_story_shows_five_causes_and_two_pauses_in_about_a_minute(serve):
 
     run = eventually(recovered, timeout=60)
     found = [(regression["cause"], regression["rank"]) for regression in run["regressions"]]
-    assert found == [("data_wait", 3), ("garbage_collection", 2), ("straggler", 5), ("padding", None), ("throttling", 6)]
+    assert found == [
+        ("data_wait", 3),
+        ("garbage_collection", 2),
+        ("straggler", 5),
+        ("padding", None),
+        ("throttling", 6),
+    ]
     breakdown = run["total"]["breakdown"]
     assert set(breakdown["pauses"]) == {"eval", "checkpoint"}
     assert min(breakdown[share] for share in ("padding", "data_wait", "throttling")) > 0.005

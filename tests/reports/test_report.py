@@ -75,9 +75,9 @@ def test_cold_start_stands_apart_from_the_steady_state(tmp_path):
         "  Steady state  MFU 40% ± 0.00, 1 s a step over 16 windows",
         "",
         "Where the peak went",
-        "  model FLOPs                          17.0%  ███████",
-        "  warm-up                              50.0%  ████████████████████",
-        "  remainder (kernels, communication)   33.0%  █████████████",
+        "  model FLOPs           17.0%  ███████",
+        "  warm-up               50.0%  ████████████████████",
+        "  remainder             33.0%  █████████████",
         "",
         "Assumed: batches hold no padding.",
     ]

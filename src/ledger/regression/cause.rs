@@ -1,6 +1,7 @@
 //! Names the cause of a drop, by what changed between the usual spans and the slow ones.
 //!
 //! A new cause is a variant of [`Cause`], what it needs in [`Conditions`], and a method that is listed in [`CHECKS`].
+//! The methods that need the parts of a step, or the counters beside them, are in `growth`.
 
 use std::collections::BTreeMap;
 

@@ -93,7 +93,7 @@ impl Episode {
     /// The rate of its slowest spans, before the latest few. Only what lies under that is a further drop.
     pub fn floor(&self, rate: Rate) -> Option<f64> {
         let points = self.points(rate);
-        let earlier = points.len().checked_sub(EVIDENCE).filter(|earlier| *earlier >= EVIDENCE - 1)?;
+        let earlier = points.len().checked_sub(EVIDENCE).filter(|earlier| *earlier >= 2)?;
         Some(-largest(points[..earlier].iter().map(|point| -point.rate()), outliers(earlier))?)
     }
 

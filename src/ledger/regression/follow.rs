@@ -9,6 +9,8 @@ use super::{Cause, Detector, EVIDENCE, Regression, Rules, points};
 /// A further drop with the same cause is a regression of its own from this share on.
 /// An open regression's figure is told anew when it is off by as much.
 const FURTHER_DROP: f64 = 0.15;
+/// From this share on it is one even where the open regression has hardly begun.
+const PLUNGE: f64 = 0.6;
 /// Spans after which a regression whose slow spans come and go has shown how deep they get.
 const SPANS_TO_KNOW: usize = 30;
 /// A changed workload is reported for this many spans, which become the new baseline.
@@ -63,9 +65,11 @@ impl Detector {
             let onset = gauge.sudden_drop(&points, floor)?;
             let diagnosis = self.compare(&latest[onset..], rate)?.diagnose();
             let is_other = diagnosis.cause != Cause::Unknown && diagnosis.blame() != (current.cause, current.rank);
-            let is_deep = overall(&points[onset..])? < floor * (1.0 - FURTHER_DROP);
+            let drop = 1.0 - overall(&points[onset..])? / floor;
             let is_known = episode.is_steady() || episode.spans >= SPANS_TO_KNOW;
-            (is_other || (is_deep && is_known)).then_some((rate, start + onset))
+            let has_settled = episode.spans >= 2 * EVIDENCE - 1;
+            (drop > PLUNGE || (has_settled && (is_other || (drop > FURTHER_DROP && is_known))))
+                .then_some((rate, start + onset))
         })?;
         self.recent.drain(..onset);
         self.begin(rate, None)

@@ -141,7 +141,7 @@ function regressionList({ regressions, scopes }, view) {
   const none = isWatched ? "None was found." : "Finding them needs a baseline of MFU.";
   const listed = regressions.toReversed().slice(0, view.regressions ? Infinity : REGRESSIONS_LISTED);
   const item = ({ title, summary, outcome, open }) =>
-    h(open ? "li.open" : "li", {}, h("b", {}, title), h("small", {}, outcome), h("p", {}, summary));
+    h(open ? "li.open" : "li", {}, h("b", {}, title), h("small", {}, outcome), h("p", {}, prose(summary)));
   return card("regressions", "Regressions", regressions.length > 1 && "latest first",
     listed.length ? h("ol", {}, listed.map(item)) : h("p.quiet", {}, none),
     regressions.length > REGRESSIONS_LISTED && expander("regressions", view, regressions.length),
