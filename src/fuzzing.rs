@@ -13,7 +13,8 @@ use crate::model::comm::{Layout, Strategy};
 use crate::model::{Batch, MAX_SEQ_LEN, Mode, Model, Recompute, Shortcut};
 use crate::page;
 use crate::peak::PeakTable;
-use crate::report::{Collector, text};
+use crate::report::{self, Collector, text};
+use crate::trace::kernels;
 use crate::{model_source, protocol, trace};
 
 /// Protocol lines, a second apart, each after the digit of its connection. A digit alone closes that connection, and
@@ -119,6 +120,31 @@ pub fn operators(input: &[u8]) -> bool {
     let unseen = operators.unseen_share(&operators.gradients);
     assert!((0.0..=1.0).contains(&unseen), "{unseen} is no share");
     operators.calls.values().flatten().any(|term| term.flops > 0.0)
+}
+
+/// Traces of PyTorch's profiler, with a zero byte between them. An odd length gives the untraced step's time.
+pub fn kernels(input: &[u8]) -> bool {
+    let peaks = PeakTable::default();
+    let options = kernels::Options {
+        step_seconds: (input.len() % 2 == 1).then_some(0.1),
+        steps: None,
+        device: None,
+        peak: &|device, precision| peaks.flops(device, precision),
+    };
+    let traces = input.split(|&byte| byte == 0).map(|trace| (String::new(), Ok(trace)));
+    let Ok(profile) = kernels::profile(traces, &options) else { return false };
+    let changes = kernels::Changes::between(&profile, &profile).ok();
+    assert_finite(&(&profile, &changes));
+    for step in profile.ranks.iter().flat_map(|rank| [rank.traced, rank.traced_step, rank.step]).flatten() {
+        assert!(step.parts().iter().all(|(_, seconds)| *seconds >= 0.0), "{step:?}");
+    }
+    assert!(profile.findings.iter().all(|it| (0.0..=1.0).contains(&it.finding.share)), "{:?}", profile.findings);
+    let text = report::profile::describe(&profile, changes.as_ref());
+    assert!(!text.contains(|letter: char| letter.is_control() && letter != '\n'), "{text:?}");
+    assert!(!page::profile::document(&profile, changes.as_ref()).contains("<script"));
+    let json = serde_json::to_string(&profile).expect("a profile can be written as JSON");
+    serde_json::from_str::<kernels::Profile>(&json).expect("a profile can be read back");
+    !profile.findings.is_empty()
 }
 
 /// Writes every form of `mfud report`.

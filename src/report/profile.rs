@@ -6,8 +6,10 @@ use crate::text::units::{brief, counted, significant};
 use crate::text::{self, Printable, percent};
 use crate::trace::kernels::{Change, Changes, Partition, Profile, RankProfile, Rate};
 
-/// With more ranks, the table shows those that wait least and most.
+/// With more ranks, the table shows those that communicate least and most.
 const MAX_RANK_ROWS: usize = 16;
+/// In a terminal.
+const MAX_CELL_BYTES: usize = 56;
 
 /// Its cells may hold text from a trace, as it was read.
 pub struct Table {
@@ -67,10 +69,15 @@ pub fn tables(profile: &Profile) -> Vec<Table> {
     classes.sort_by(|a, b| b.1.total_cmp(a.1));
     let classes = classes.iter().map(|(class, seconds)| [&[class.title().into()][..], &timed(**seconds)].concat());
     let kernels = rank.largest.iter().map(|it| {
-        let own =
-            [it.name.clone(), it.class.title().into(), it.operator.clone().unwrap_or_default(), significant(it.calls)];
+        let own = [
+            it.name.clone(),
+            it.class.title().into(),
+            it.operator.as_deref().map(plain).unwrap_or_default().into(),
+            significant(it.calls),
+        ];
         [&own[..], &timed(it.seconds)].concat()
     });
+    let rates = rank.rates.iter().chain(rank.products.iter().take(6)).filter(|rate| rate.seconds > all / 1000.0);
     let of = if profile.ranks.len() > 1 { format!(" on rank {}", rank.rank) } else { String::new() };
     let table = |title: &str, header: &[&'static str], names, rows| Table {
         title: format!("{title}{of}"),
@@ -86,19 +93,20 @@ pub fn tables(profile: &Profile) -> Vec<Table> {
             "Rates of the products",
             &["Products", "Precision", "Calls", "Time", "TFLOP/s", "Of peak"],
             2,
-            rank.rates.iter().chain(rank.products.iter().take(6)).map(rate).collect(),
+            rates.map(rate).collect(),
         ),
     ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
 }
 
+fn plain(operator: &str) -> &str {
+    operator.trim_start_matches("aten::").trim_start_matches("_scaled_dot_product_")
+}
+
 fn rate(rate: &Rate) -> Vec<String> {
     let name = match (&rate.operator, &rate.shape) {
-        (Some(operator), Some(shape)) => {
-            let operator = operator.trim_start_matches("aten::").trim_start_matches("_scaled_dot_product_");
-            format!("{operator} {shape}")
-        }
-        _ => format!("All {}", rate.class.title()),
+        (Some(operator), Some(shape)) => format!("{} {shape}", plain(operator)),
+        _ => format!("Counted {}", rate.class.title()),
     };
     vec![
         name,
@@ -170,7 +178,8 @@ pub fn describe(profile: &Profile, compared: Option<&Changes>) -> String {
     let lines =
         |lines: Vec<String>| lines.iter().map(|line| Printable(line).to_string()).collect::<Vec<_>>().join("\n");
     let table = |table: Table| {
-        let rows = table.rows.iter().map(|row| row.iter().map(|cell| Printable(cell).to_string()).collect());
+        let shown = |cell: &String| Printable(&text::shortened(cell, MAX_CELL_BYTES)).to_string();
+        let rows = table.rows.iter().map(|row| row.iter().map(shown).collect());
         format!("{}\n{}", table.title, text::table_with_names(table.names, &table.header, rows))
     };
     let only = profile.ranks.first().filter(|_| profile.ranks.len() == 1);

@@ -49,3 +49,8 @@ fn journal() {
 fn operators() {
     run("operators", fuzzing::operators, seeds::recordings());
 }
+
+#[test]
+fn kernels() {
+    run("kernels", fuzzing::kernels, seeds::traces());
+}

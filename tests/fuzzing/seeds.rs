@@ -115,14 +115,58 @@ pub fn journals() -> Vec<String> {
 
 /// The recordings of few operators.
 pub fn recordings() -> Vec<String> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/operators");
-    let read = |name| {
-        let file = fs::File::open(folder.join(format!("{name}.json.gz"))).expect("the recording exists");
-        io::read_to_string(GzDecoder::new(file)).expect("the data is text")
-    };
     ["bilinear", "chunked_head", "compiled_checkpoint", "conv", "flash", "h200_lstm", "math", "penalty"]
-        .map(read)
+        .map(|name| unpacked("operators", name))
         .into()
+}
+
+fn unpacked(folder: &str, name: &str) -> String {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/{folder}/{name}.json.gz"));
+    io::read_to_string(GzDecoder::new(fs::File::open(path).expect("the file exists"))).expect("the data is text")
+}
+
+/// A real trace, and small ones with each kind of event: alone, and as two ranks, of an odd and an even length.
+pub fn traces() -> Vec<String> {
+    let pair = format!("{}\0{}", small_trace(0, "ProfilerStep#1"), small_trace(1, "ProfilerStep#1"));
+    vec![unpacked("traces", "llama_graphs"), small_trace(0, "train_step"), format!("{pair} "), pair]
+}
+
+fn small_trace(rank: u32, step: &str) -> String {
+    let event = |category: &str, name: &str, start: u32, length: u32, args: &Value| json!({"cat": category, "name": name, "tid": 1, "ts": start, "dur": length, "args": args});
+    let shaped = |sizes: Value, values: &[&str]| json!({"Input Dims": sizes, "Input type": ["c10::Half"], "Concrete Inputs": values, "Sequence number": 4});
+    let (none, product, heads) = (json!({}), shaped(json!([[2, 8, 99], [2, 99, 8]]), &[]), [1, 2, 8, 4]);
+    let convolution = shaped(json!([[1, 3, 9, 9], [4, 3, 3, 3]]), &["", "", "", "[2, 2]", "[1]", "[1, 1]", "False"]);
+    let attention = shaped(json!([heads, heads, heads]), &["", "", "", "0.", "True"]);
+    let launches = [
+        ("enumerate(DataLoader)#", &none, "__amd_rocclr_copyBuffer"),
+        ("aten::convolution", &convolution, "_ZN7cutlass6KernelINS_4conv23ImplicitGemmConvolutionIfEEEEv"),
+        ("aten::bmm", &product, "void cutlass::Kernel2<cutlass_75_tensorop_s1688gemm_f16_align1>(Params)"),
+        ("aten::_softmax", &none, "void at::elementwise_kernel<(8)>(0), MulFunctor<float> >(int)"),
+        ("aten::bmm", &product, "ampere_sgemm_128x64_nn"),
+        ("aten::_scaled_dot_product_flash_attention", &attention, "flash_fwd_kernel"),
+        ("autograd::engine::evaluate_function: BmmBackward0", &product, "<script>\u{1b}"),
+        ("Optimizer.step#SGD.step", &none, "void multi_tensor_apply_kernel<SGDFunctor<2>>(int)"),
+        ("record_param_comms", &json!({"Process Group Name": "0", "Collective name": "allreduce"}), "ncclKernel"),
+    ];
+    let mut events = vec![event("user_annotation", step, 0, 95_000, &none)];
+    for (place, (operator, args, kernel)) in (0..).zip(launches) {
+        let (start, joined) = (place * 7000, json!({"correlation": place}));
+        events.push(event("cpu_op", operator, start, 900, args));
+        events.push(event("cuda_runtime", "cudaLaunchKernel", start + 10, 5, &joined));
+        events.push(event(
+            "kernel",
+            kernel,
+            start + 20,
+            if place == 8 { 20_000 - 15_000 * rank } else { 6000 },
+            &joined,
+        ));
+    }
+    events.push(event("cpu_op", "aten::linear", 42_100, 100, &product));
+    events.push(event("cuda_runtime", "cudaStreamSynchronize", 60_000, 9000, &none));
+    events.push(event("cuda_runtime", "cudaFree", 80_000, 2000, &none));
+    let devices = json!([{"id": 0, "name": "NVIDIA H200"}]);
+    json!({"deviceProperties": devices, "distributedInfo": {"rank": rank, "world_size": 3}, "traceEvents": events})
+        .to_string()
 }
 
 /// `-` lists the keys to take out.

@@ -63,6 +63,11 @@ def test_reports():
     check("reports", answers(commands, cwd=DATA))
 
 
+def test_profiles():
+    compared = "--step-seconds 0.02 --baseline llama_compiled.json.gz --baseline-step-seconds 0.004"
+    check("profiles", answers({"profile": f"profile llama_odd_vocabulary.json.gz {compared}"}, cwd=DATA / "traces"))
+
+
 def test_restarts_and_comparisons(tmp_path):
     """These journals are written by the test, since the time of a restart is read from the daemon's clock."""
     for node in range(2):

@@ -50,7 +50,9 @@ pub struct Event {
     pub device: Option<u32>,
     pub correlation: Option<u32>,
     pub sequence: Option<u32>,
-    pub group: Option<u32>,
+    group: Option<u32>,
+    /// A send or a receive, which only two of its group's ranks take part in.
+    is_pairwise: bool,
     pub shapes: Shapes,
 }
 
@@ -71,6 +73,8 @@ enum Key {
     Sequence,
     #[serde(rename = "Process Group Name", alias = "Process Group Ranks")]
     Group,
+    #[serde(rename = "Collective name")]
+    Collective,
     #[serde(rename = "Input Dims", alias = "Input dims")]
     Sizes,
     #[serde(rename = "Input type")]
@@ -87,7 +91,14 @@ pub struct Fields<'a> {
     are_arguments: bool,
 }
 
+/// The group of sends and receives.
+pub const PAIRWISE: u32 = 0;
+
 impl Event {
+    pub fn group(&self) -> Option<u32> {
+        if self.is_pairwise { Some(PAIRWISE) } else { self.group }
+    }
+
     /// Keeps the name's memory for the next event.
     pub fn cleared(&mut self) -> Fields<'_> {
         self.name.clear();
@@ -133,6 +144,10 @@ impl<'de> Visitor<'de> for Fields<'_> {
                 }
                 (true, Key::Group) => {
                     *event.group.get_or_insert(0) ^= hash(fields.next_value::<Box<RawValue>>()?.get())
+                }
+                (true, Key::Collective) => {
+                    event.is_pairwise =
+                        matches!(fields.next_value::<Box<RawValue>>()?.get(), r#""send""# | r#""recv""#);
                 }
                 (true, Key::Sizes) => event.shapes.sizes = fields.next_value()?,
                 (true, Key::Types) => event.shapes.types = fields.next_value()?,

@@ -30,6 +30,8 @@ const THRESHOLDS: [(Cause, f64); 18] = [
 ];
 /// An optimizer that already treats many tensors at once leaves less to gain.
 const BATCHED_OPTIMIZER_THRESHOLD: f64 = 0.2;
+/// Queued work is unlikely to hide a wait that takes this share of a traced step.
+const LONG_WAIT: f64 = 0.25;
 
 /// Each kind once, from the rank on which it is largest: in a synchronous job, that rank sets the pace.
 pub fn judge(ranks: &[Rank], late: Option<(usize, f64)>) -> Vec<TraceFinding> {
@@ -63,7 +65,7 @@ impl<'a> Case<'a> {
     fn finding(&self, kind: Cause, threshold: f64) -> Option<TraceFinding> {
         let nothing = Cost::default();
         let cost = self.rank.costs.get(&kind).unwrap_or(&nothing);
-        let idle = self.rank.idle.part(kind, self.idle);
+        let (idle, bound) = self.idle_of(kind);
         let busy = match kind {
             Cause::Communication => self.step.exposed_communication - self.waiting,
             Cause::Straggler => self.waiting,
@@ -77,11 +79,20 @@ impl<'a> Case<'a> {
         if seconds <= threshold * (self.step.busy() + self.idle) {
             return None;
         }
-        let is_least = self.rank.profile.step.is_none() && idle > 0.0 && idle < self.rank.idle.traced(kind) * 0.99;
-        let size = format!("{}{}", if is_least { "at least " } else { "" }, brief(seconds));
+        let size = format!("{bound}{}", brief(seconds));
         let (summary, advice) = self.words(kind, &size, cost);
         let finding = Finding { kind, share: (seconds / self.step.seconds()).min(1.0), summary, advice };
         Some(TraceFinding { finding, rank: self.rank.profile.rank, seconds, evidence: self.evidence(kind, cost) })
+    }
+
+    /// Without the untraced step that is mostly a bound, and comes with the words for it.
+    fn idle_of(&self, kind: Cause) -> (f64, &'static str) {
+        let idle = &self.rank.idle;
+        match (idle.part(kind, self.idle), idle.unstretched(kind)) {
+            (part, _) if self.rank.profile.step.is_some() || part >= idle.traced(kind) * 0.99 => (part, ""),
+            (part, wait) if wait > part && wait > self.step.seconds() * LONG_WAIT => (wait, "up to "),
+            (part, _) => (part, "at least "),
+        }
     }
 
     fn words(&self, kind: Cause, size: &str, cost: &Cost) -> (String, String) {

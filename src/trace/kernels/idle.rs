@@ -47,7 +47,8 @@ impl Idle {
     pub fn explain(host: &Host, runs: &[Run], steps: &Steps, window: Span, count: f64) -> Idle {
         let calls = |kind| host.trace.calls.iter().filter(move |it| it.kind == kind && window.holds(it.span.start));
         let busy: Spans = runs.iter().map(Run::span).collect();
-        let mut gaps = Spans::from_iter([window]).without(&busy).without(&host.spans(Role::Profiler));
+        let all_gaps = Spans::from_iter([window]).without(&busy);
+        let mut gaps = all_gaps.without(&host.spans(Role::Profiler));
         let waits: Spans = calls(CallKind::Wait).map(|call| call.span).collect();
         let drained = until_next_launch(&waits, calls(CallKind::Launch).map(|call| call.span).collect(), window);
         let mut idle = Idle::default();
@@ -85,7 +86,8 @@ impl Idle {
         claim(&mut gaps, Cause::LaunchBound, &Spans::from_iter([window]), false);
 
         let [certain, fixed, stretched] = idle.tiers();
-        let in_operators = ((window.seconds() - waits.seconds()) / count - certain - fixed).max(0.0);
+        // The host runs operators in the stretched gaps, and while the device is busy unless it waits for that.
+        let in_operators = (stretched + (window.seconds() - all_gaps.seconds() - waits.seconds()) / count).max(0.0);
         idle.least_seconds = certain + (fixed + stretched - in_operators * (1.0 - 1.0 / MAX_SLOWDOWN)).max(0.0);
         idle.allocations = calls(CallKind::Allocation).count() as f64 / count;
         idle.pauses = longest.into_iter().map(|(cause, it)| (cause, (it.seconds(), around(host, it)))).collect();
@@ -113,6 +115,11 @@ impl Idle {
             if granted > 0.0 { granted / claimed } else { 0.0 }
         });
         claim.certain * granted[0] + claim.fixed * granted[1] + claim.stretched * granted[2]
+    }
+
+    /// Those of a cause's idle seconds in the traced step that the profiler has not made longer.
+    pub fn unstretched(&self, cause: Cause) -> f64 {
+        self.claims.get(&cause).map_or(0.0, |claim| claim.certain + claim.fixed)
     }
 
     /// A cause's idle seconds in the traced step.

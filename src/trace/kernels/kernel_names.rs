@@ -105,6 +105,7 @@ impl KernelName {
         let wide_precision = match () {
             () if has("tf32") || (has("tensorop_s1688gemm") && !has("f16")) => Some("tf32"),
             () if has("sgemm scudnn f32f32_f32f32") => Some("fp32"),
+            () if class == Class::Convolution && template.starts_with("<float,") => Some("fp32"),
             () => None,
         };
         let narrow = if wide_precision.is_some() { &["align1", "align2"][..] } else { &["align1", "align2", "align4"] };

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Class;
-use super::event::hash;
+use super::event::{PAIRWISE, hash};
 use super::host::Host;
 use super::rank::Rank;
 use super::spans::{Span, Spans, total};
@@ -65,7 +65,7 @@ pub fn compare(ranks: &mut [Rank]) -> Peers {
         return Peers::default();
     }
     let (mut waits, mut caused) = (BTreeMap::<usize, Vec<Span>>::new(), vec![0.0; ranks.len()]);
-    for members in members.values().filter(|members| are_peers(ranks, members)) {
+    for (_, members) in members.iter().filter(|(series, it)| series.1 != Some(PAIRWISE) && are_peers(ranks, it)) {
         for turn in 0..members[0].1.len() {
             let spans = members.iter().map(|(place, spans)| (*place, spans[turn]));
             let Some((last, own)) = spans.clone().min_by(|a, b| a.1.seconds().total_cmp(&b.1.seconds())) else { break };

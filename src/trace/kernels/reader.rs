@@ -137,7 +137,7 @@ impl Trace {
             Category::Kernel | Category::Copy | Category::Fill => {
                 let name = self.kernel_names.place(&event.name, |name| KernelName::new(name, event.category))?;
                 let (device, stream) = (event.device.unwrap_or(event.process), event.thread);
-                self.activities.push(Activity { span, device, stream, name, correlation, group: event.group });
+                self.activities.push(Activity { span, device, stream, name, correlation, group: event.group() });
             }
             Category::Call => {
                 let place = self.call_kinds.place(&event.name, CallKind::of)?;
@@ -150,7 +150,7 @@ impl Trace {
                 let known = self.operator_names.get(name);
                 let detail = match known.role {
                     Role::View => return Ok(()),
-                    Role::Collective => event.group,
+                    Role::Collective => event.group(),
                     Role::Product { .. } if event.shapes.are_recorded() => {
                         let key = event.shapes.key(name);
                         Some(self.products.place(&key, |_| Product::new(&known.text, &event.shapes))?)

@@ -64,7 +64,7 @@ impl Run<'_> {
     /// Of the products' operands, as the peak is chosen.
     fn precision(&self) -> Option<&'static str> {
         match self.product.and_then(|product| product.precision) {
-            Some("fp32") | None => self.name.wide_precision.or(self.product?.precision),
+            Some("fp32") | None => self.name.wide_precision.or_else(|| self.product?.precision),
             known => known,
         }
     }
