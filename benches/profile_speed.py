@@ -113,7 +113,9 @@ def main() -> None:
     print("| Reader | CPU s | Peak MiB |\n|---|---|---|")
     for title, usage in zip(commands, medians):
         print(f"| {title} | {usage.seconds:.2f} | {usage.mebibytes:.0f} |")
-    print(f"\nmfud is {peer.seconds / ours.seconds:.1f} times as fast, in {ours.mebibytes / peer.mebibytes:.1%} of the memory.")
+    print(
+        f"\nmfud is {peer.seconds / ours.seconds:.1f} times as fast, in {ours.mebibytes / peer.mebibytes:.1%} of the memory."
+    )
     print(f"The peer's imports take {importing:.2f} s of its time.")
     print(f"{COPIES} times the trace takes {repeated.seconds / once.seconds:.1f} times as long.")
 

@@ -98,7 +98,9 @@ def test_an_odd_vocabulary_is_named_with_the_size_to_pad_it_to():
 
 def test_compiled_kernels_are_not_classed_by_the_operators_in_their_names():
     compiled, replayed = traced("llama_compiled")["ranks"][0], traced("llama_graphs")["ranks"][0]
-    assert {kernel["class"] for kernel in compiled["largest"] if kernel["name"].startswith("triton")} <= {"memory_bound"}
+    assert {kernel["class"] for kernel in compiled["largest"] if kernel["name"].startswith("triton")} <= {
+        "memory_bound"
+    }
     # The same model, whose graph shows kernels but no operators.
     assert replayed["kernels"]["matmul"] == approx(compiled["kernels"]["matmul"], rel=0.1)
     assert replayed["rates"] == [] and any("CUDA graphs" in note for note in traced("llama_graphs")["notes"])

@@ -11,7 +11,7 @@ from support.traces import GEMM, Trace, profile, recorded
 
 PACKED = recorded("llama_graphs").read_bytes()
 PLAIN = gzip.decompress(PACKED)
-HOSTILE = "elementwise_kernel\x1b[31m\n</td></svg><script>alert(1)</script>&amp;\u202e"
+HOSTILE = "elementwise_kernel \x1b[31m\n</td></svg><script>alert(1)</script>&amp;\u202e"
 
 
 def refusal(*args):
@@ -124,7 +124,9 @@ def test_names_stay_text_in_a_page_that_needs_nothing_else(tmp_path):
 
 def test_the_page_never_replaces_a_trace(tmp_path):
     (tmp_path / "rank0.json").write_bytes(PLAIN)
-    assert "only a file whose name ends in .html" in refusal("--html", tmp_path / "rank0.json", recorded("llama_graphs"))
+    assert "only a file whose name ends in .html" in refusal(
+        "--html", tmp_path / "rank0.json", recorded("llama_graphs")
+    )
     assert (tmp_path / "rank0.json").read_bytes() == PLAIN
 
 

@@ -31,7 +31,10 @@ impl Picture {
         candidates.sort_by(|a, b| a.seconds().total_cmp(&b.seconds()));
         let step = candidates.get(candidates.len().saturating_sub(1) / 2).copied().unwrap_or(window);
         let own = runs.iter().filter(|run| run.launched.is_some_and(|launched| step.holds(launched)));
-        let shown = Span { start: step.start, end: own.map(|run| run.span().end).fold(step.end, f64::max) };
+        let on_device = Span::around(own.filter(|run| run.class.is_compute()).map(Run::span)).unwrap_or(step);
+        // A host that is far ahead would bring the kernels of earlier steps into the picture.
+        let start = if on_device.start > step.end { on_device.start } else { step.start };
+        let shown = Span { start, end: step.end.max(on_device.end) };
 
         let mut by_class = BTreeMap::<Class, Vec<Span>>::new();
         for run in runs.iter().filter(|run| run.span().shared_seconds(shown) > 0.0) {
