@@ -113,9 +113,8 @@ def main() -> None:
     print("| Reader | CPU s | Peak MiB |\n|---|---|---|")
     for title, usage in zip(commands, medians):
         print(f"| {title} | {usage.seconds:.2f} | {usage.mebibytes:.0f} |")
-    print(
-        f"\nmfud is {peer.seconds / ours.seconds:.1f} times as fast, in {ours.mebibytes / peer.mebibytes:.1%} of the memory."
-    )
+    speed, memory = peer.seconds / ours.seconds, ours.mebibytes / peer.mebibytes
+    print(f"\nmfud is {speed:.1f} times as fast, in {memory:.1%} of the memory.")
     print(f"The peer's imports take {importing:.2f} s of its time.")
     print(f"{COPIES} times the trace takes {repeated.seconds / once.seconds:.1f} times as long.")
 

@@ -144,7 +144,7 @@ pub fn kernels(input: &[u8]) -> bool {
     assert!(!page::profile::document(&profile, changes.as_ref()).contains("<script"));
     let json = serde_json::to_string(&profile).expect("a profile can be written as JSON");
     serde_json::from_str::<kernels::Profile>(&json).expect("a profile can be read back");
-    !profile.findings.is_empty()
+    profile.ranks.iter().any(|rank| rank.traced.is_some())
 }
 
 /// Writes every form of `mfud report`.

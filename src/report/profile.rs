@@ -198,7 +198,7 @@ pub fn describe(profile: &Profile, compared: Option<&Changes>) -> String {
         blocks.push(lines(own));
     }
     if profile.findings.is_empty() && shown_rank(profile).is_some() {
-        blocks.push("No finding: nothing that mfud looks for takes much of the step.".into());
+        blocks.push("No finding: no cause that the trace shows takes much of the step.".into());
     }
     blocks.push(lines(notes(profile)));
     blocks.extend(tables(profile).into_iter().map(table));

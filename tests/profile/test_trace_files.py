@@ -29,6 +29,8 @@ def refusal(*args):
         (PACKED[:-4], "cut short"),
         (PACKED[:-8] + bytes(8), "damaged"),
         (PLAIN.replace(b'"dur":', b'"dur"', 1), "damaged: expected `:` at line"),
+        (b"\n" * 300_000 + PLAIN.replace(b"{", b"{,", 1), "at line 30000"),
+        (PLAIN + PLAIN, "more follows its end"),
         (b"", "empty"),
         (b"SQLite format 3\0", "neither JSON nor gzipped JSON"),
         (PLAIN.decode().encode("utf-16"), "UTF-16"),
@@ -84,6 +86,14 @@ def test_another_spelling_gives_the_same_result(tmp_path, content):
         (rank,), (clean,) = profile("-", stdin=stdin)["ranks"], profile(recorded("llama_graphs"))["ranks"]
     for key in ("steps", "traced", "traced_step", "kernels"):
         assert rank[key] == pytest.approx(clean[key], abs=1e-8)
+
+
+def test_a_file_reads_the_same_wherever_its_first_256_kib_end(tmp_path):
+    event = b'{"cat": "kernel", "name": "\\u00e9", "ts": 1.5e1, "dur": 20, "args": {"a": true}}'
+    trace = b'{"baseTimeNanoseconds": 1234, "traceEvents": [' + event + b", " + event + b"]}"
+    for cut in range(len(trace) + 1):
+        (tmp_path / f"{cut}.json.gz").write_bytes(gzip.compress(b" " * ((256 << 10) - cut) + trace))
+    assert [rank["kernels"] for rank in profile(tmp_path)["ranks"]] == [{"other": pytest.approx(40e-6)}] * (cut + 1)
 
 
 def hostile_trace(folder):

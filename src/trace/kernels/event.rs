@@ -2,6 +2,7 @@
 //!
 //! The visitor is written out, since the profiler repeats keys, which a derived one refuses.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -38,10 +39,10 @@ pub enum Category {
 }
 
 #[derive(Default)]
-pub struct Event {
+pub struct Event<'a> {
     pub category: Category,
     /// Bytes, since the profiler copies names as they are, even if that makes no UTF-8.
-    pub name: Vec<u8>,
+    pub name: Cow<'a, [u8]>,
     /// Microseconds.
     pub start: Option<f64>,
     pub length: Option<f64>,
@@ -53,7 +54,7 @@ pub struct Event {
     group: Option<u32>,
     /// A send or a receive, which only two of its group's ranks take part in.
     is_pairwise: bool,
-    pub shapes: Shapes,
+    pub shapes: Shapes<'a>,
 }
 
 /// The keys of an event and of its `args`.
@@ -85,29 +86,30 @@ enum Key {
     Other,
 }
 
-/// Fills an event from its own object, or from that of its `args`.
-pub struct Fields<'a> {
-    event: &'a mut Event,
-    are_arguments: bool,
-}
-
 /// The group of sends and receives.
 pub const PAIRWISE: u32 = 0;
 
-impl Event {
+impl Event<'_> {
     pub fn group(&self) -> Option<u32> {
         if self.is_pairwise { Some(PAIRWISE) } else { self.group }
     }
+}
 
-    /// Keeps the name's memory for the next event.
-    pub fn cleared(&mut self) -> Fields<'_> {
-        self.name.clear();
-        *self = Event { name: std::mem::take(&mut self.name), ..Event::default() };
-        Fields { event: self, are_arguments: false }
+impl<'de> Deserialize<'de> for Event<'de> {
+    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+        let mut event = Event::default();
+        Fields { event: &mut event, are_arguments: false }.deserialize(parser)?;
+        Ok(event)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Fields<'_> {
+/// Fills an event from its own object, or from that of its `args`.
+struct Fields<'a, 'de> {
+    event: &'a mut Event<'de>,
+    are_arguments: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Fields<'_, 'de> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
@@ -115,7 +117,7 @@ impl<'de> DeserializeSeed<'de> for Fields<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Fields<'_> {
+impl<'de> Visitor<'de> for Fields<'_, 'de> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -130,8 +132,13 @@ impl<'de> Visitor<'de> for Fields<'_> {
         let event = self.event;
         while let Some(key) = fields.next_key()? {
             match (self.are_arguments, key) {
-                (false, Key::Cat) => event.category = fields.next_value::<Option<_>>()?.unwrap_or_default(),
-                (false, Key::Name) => fields.next_value_seed(Name(&mut event.name))?,
+                (false, Key::Cat) => {
+                    event.category = fields.next_value::<Option<_>>()?.unwrap_or_default();
+                    if event.category == Category::Other {
+                        return IgnoredAny.visit_map(fields).map(drop);
+                    }
+                }
+                (false, Key::Name) => event.name = fields.next_value_seed(Name)?,
                 (false, Key::Ts) => event.start = fields.next_value::<Number>()?.0,
                 (false, Key::Dur) => event.length = fields.next_value::<Number>()?.0,
                 (false, Key::Pid) => event.process = fields.next_value::<Number>()?.id().unwrap_or(0),
@@ -142,12 +149,9 @@ impl<'de> Visitor<'de> for Fields<'_> {
                 (true, Key::Sequence) => {
                     event.sequence = Number(fields.next_value::<Number>()?.0.filter(|number| *number >= 0.0)).id();
                 }
-                (true, Key::Group) => {
-                    *event.group.get_or_insert(0) ^= hash(fields.next_value::<Box<RawValue>>()?.get())
-                }
+                (true, Key::Group) => *event.group.get_or_insert(0) ^= hash(fields.next_value::<&RawValue>()?.get()),
                 (true, Key::Collective) => {
-                    event.is_pairwise =
-                        matches!(fields.next_value::<Box<RawValue>>()?.get(), r#""send""# | r#""recv""#);
+                    event.is_pairwise = matches!(fields.next_value::<&RawValue>()?.get(), r#""send""# | r#""recv""#);
                 }
                 (true, Key::Sizes) => event.shapes.sizes = fields.next_value()?,
                 (true, Key::Types) => event.shapes.types = fields.next_value()?,
@@ -165,26 +169,29 @@ pub fn hash(value: impl Hash) -> u32 {
     hasher.finish() as u32
 }
 
-struct Name<'a>(&'a mut Vec<u8>);
+struct Name;
 
-impl<'de> DeserializeSeed<'de> for Name<'_> {
-    type Value = ();
+impl<'de> DeserializeSeed<'de> for Name {
+    type Value = Cow<'de, [u8]>;
 
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
         parser.deserialize_bytes(self)
     }
 }
 
-impl Visitor<'_> for Name<'_> {
-    type Value = ();
+impl<'de> Visitor<'de> for Name {
+    type Value = Cow<'de, [u8]>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a name")
     }
 
-    fn visit_bytes<E>(self, name: &[u8]) -> Result<(), E> {
-        name.clone_into(self.0);
-        Ok(())
+    fn visit_borrowed_bytes<E>(self, name: &'de [u8]) -> Result<Self::Value, E> {
+        Ok(name.into())
+    }
+
+    fn visit_bytes<E>(self, name: &[u8]) -> Result<Self::Value, E> {
+        Ok(name.to_vec().into())
     }
 }
 

@@ -18,6 +18,7 @@ mod rank;
 mod reader;
 mod spans;
 mod steps;
+mod window;
 mod work;
 
 use std::io::{self, Read};

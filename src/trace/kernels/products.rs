@@ -31,14 +31,14 @@ const ARGUMENTS: &[(&str, &str)] = &[
 
 /// Parallel lists with an entry for each argument, left as text until an operator needs them.
 #[derive(Default)]
-pub struct Shapes {
-    pub sizes: Option<Box<RawValue>>,
-    pub types: Option<Box<RawValue>>,
+pub struct Shapes<'a> {
+    pub sizes: Option<&'a RawValue>,
+    pub types: Option<&'a RawValue>,
     /// Python's spelling of each argument that is no tensor.
-    pub values: Option<Box<RawValue>>,
+    pub values: Option<&'a RawValue>,
 }
 
-impl Shapes {
+impl Shapes<'_> {
     pub fn are_recorded(&self) -> bool {
         self.sizes.is_some()
     }
@@ -67,10 +67,10 @@ pub struct Product {
 
 impl Product {
     pub fn new(name: &str, shapes: &Shapes) -> Option<Product> {
-        let sizes: Vec<Value> = list(shapes.sizes.as_deref());
-        let types: Vec<_> = list::<String>(shapes.types.as_deref()).iter().map(|it| format!("Tensor({it})")).collect();
+        let sizes: Vec<Value> = list(shapes.sizes);
+        let types: Vec<_> = list::<String>(shapes.types).iter().map(|it| format!("Tensor({it})")).collect();
         let parsed = |text: &String| serde_json::from_str(&text.to_ascii_lowercase()).unwrap_or_default();
-        let values: Vec<Value> = list(shapes.values.as_deref()).iter().map(parsed).collect();
+        let values: Vec<Value> = list(shapes.values).iter().map(parsed).collect();
         let names = ARGUMENTS.iter().find(|(operator, _)| *operator == name).map(|(_, names)| *names);
         // Without the values, a mask or a gradient that is not wanted would be counted.
         if names.is_some() && values.iter().all(Value::is_null) {

@@ -1,13 +1,12 @@
 //! Reads the profiler's JSON one event at a time, and keeps a few numbers of those that tell something.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read};
-use std::{fmt, mem};
+use std::io::{BufRead, BufReader, Read};
+use std::mem;
 
 use flate2::bufread::MultiGzDecoder;
 use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::event::{Category, Event};
@@ -15,8 +14,8 @@ use super::kernel_names::KernelName;
 use super::operator_names::{CallKind, OperatorName, Role};
 use super::products::Product;
 use super::spans::Span;
-use super::{MAX_EVENT_BYTES, MAX_EVENTS, MAX_NAME_BYTES, Problem};
-use crate::text;
+use super::window::{Window, first, unreadable};
+use super::{MAX_EVENTS, MAX_NAME_BYTES, Problem};
 
 /// The microseconds since 1970 stay below this until the year 2255.
 const MAX_MICROSECONDS: f64 = 9e15;
@@ -176,112 +175,41 @@ pub fn read(bytes: impl Read) -> Result<Trace, Problem> {
     }
 }
 
-fn unreadable(error: io::Error) -> Problem {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => Problem::CutShort,
-        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => Problem::Damaged(error.to_string()),
-        io::ErrorKind::FileTooLarge => Problem::TooLarge { limit: MAX_EVENT_BYTES, what: "bytes in one event" },
-        _ => Problem::Unreadable(error),
-    }
-}
-
 fn parse(json: &mut dyn Read) -> Result<Trace, Problem> {
-    let since_event = &Cell::new(0);
-    let mut json = BufReader::with_capacity(64 << 10, Metered { json, since_event });
-    let head = json.fill_buf().map_err(unreadable)?;
-    let mark = if head.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    match &head[mark..] {
-        [] => return Err(Problem::Empty),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(Problem::Foreign("it was saved as UTF-16, not as UTF-8")),
-        text if text.trim_ascii_start().first().is_none_or(|first| b"{[".contains(first)) => json.consume(mark),
-        _ => return Err(Problem::Foreign("it is neither JSON nor gzipped JSON")),
+    const NO_EVENTS: Problem = Problem::Foreign("it has no list `traceEvents`");
+    let (mut window, mut trace, mut has_events) = (Window::new(json)?, Trace::default(), false);
+    match window.peek()? {
+        None => return Err(Problem::Empty),
+        Some(0xfe | 0xff) => return Err(Problem::Foreign("it seems to be saved as UTF-16, not as UTF-8")),
+        Some(b'[') => return Err(NO_EVENTS),
+        Some(b'{') => {}
+        Some(_) => return Err(Problem::Foreign("it is neither JSON nor gzipped JSON")),
     }
-    let mut document = Document { trace: Trace::default(), since_event, has_events: false, refusal: None };
-    let mut parser = serde_json::Deserializer::from_reader(json);
-    let outcome =
-        (&mut document).deserialize(&mut parser).and_then(|()| if document.has_events { parser.end() } else { Ok(()) });
-    if let Some(refusal) = document.refusal {
-        return Err(refusal);
-    }
-    let damaged = |error: &serde_json::Error| Problem::Damaged(text::shortened(&error.to_string(), 200));
-    match outcome {
-        Err(error) if error.is_eof() => Err(Problem::CutShort),
-        Err(error) if error.is_io() => Err(unreadable(error.into())),
-        Err(error) if error.is_syntax() => Err(damaged(&error)),
-        _ if !document.has_events => Err(Problem::Foreign("it has no list `traceEvents`")),
-        Err(error) => Err(damaged(&error)),
-        Ok(()) if document.trace.len() == 0 => Err(Problem::Foreign("none of its events is an operator or a kernel")),
-        Ok(()) => Ok(document.trace),
-    }
-}
-
-/// Fails when too much has been read since the last event ended, since the parser holds a string whole.
-struct Metered<'a> {
-    json: &'a mut dyn Read,
-    since_event: &'a Cell<u64>,
-}
-
-impl Read for Metered<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.since_event.get() > MAX_EVENT_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.json.read(buffer).inspect(|&count| self.since_event.update(|bytes| bytes + count as u64))
-    }
-}
-
-/// The object around the events, or the list of them alone.
-struct Document<'a> {
-    trace: Trace,
-    since_event: &'a Cell<u64>,
-    has_events: bool,
-    /// The parser passes errors on only as text.
-    refusal: Option<Problem>,
-}
-
-impl<'de> DeserializeSeed<'de> for &mut Document<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        parser.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for &mut Document<'_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a list of events")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        while let Some(key) = fields.next_key::<String>()? {
-            match key.as_str() {
-                "traceEvents" => fields.next_value_seed(&mut *self)?,
-                "deviceProperties" => self.trace.devices = fields.next_value::<Option<_>>()?.unwrap_or_default(),
-                "baseTimeNanoseconds" => self.trace.base = fields.next_value::<Value>()?.as_f64().unwrap_or(0.0) / 1e9,
-                "distributedInfo" => {
-                    if let Some(Distribution { rank, world_size }) = fields.next_value()? {
-                        [self.trace.rank, self.trace.world_size] = [rank, world_size].map(|it| it?.try_into().ok());
-                    }
+    window.members("{}", |window| {
+        let key: String = window.value()?;
+        window.mark(":")?;
+        match key.as_str() {
+            "traceEvents" => {
+                has_events = true;
+                window.members("[]", |window| {
+                    window.borrowed(|bytes| Some(first(bytes)?.map(|(event, length)| (trace.add(&event), length))))?
+                })?;
+            }
+            "deviceProperties" => trace.devices = window.value::<Option<_>>()?.unwrap_or_default(),
+            "baseTimeNanoseconds" => trace.base = window.value::<Value>()?.as_f64().unwrap_or(0.0) / 1e9,
+            "distributedInfo" => {
+                if let Some(Distribution { rank, world_size }) = window.value()? {
+                    [trace.rank, trace.world_size] = [rank, world_size].map(|it| it?.try_into().ok());
                 }
-                _ => _ = fields.next_value::<IgnoredAny>()?,
             }
+            _ => _ = window.value::<IgnoredAny>()?,
         }
         Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<(), A::Error> {
-        let mut event = Event::default();
-        while events.next_element_seed(event.cleared())?.is_some() {
-            self.has_events = true;
-            self.since_event.set(0);
-            if let Err(refusal) = self.trace.add(&event) {
-                self.refusal = Some(refusal);
-                return Err(de::Error::custom("refused"));
-            }
-        }
-        self.has_events = true;
-        Ok(())
+    })?;
+    match window.peek()? {
+        _ if !has_events => Err(NO_EVENTS),
+        Some(_) => Err(window.damage("more follows its end")),
+        None if trace.len() == 0 => Err(Problem::Foreign("none of its events is an operator or a kernel")),
+        None => Ok(trace),
     }
 }
