@@ -123,9 +123,7 @@ impl Rank {
     /// Tracing does not change how long kernels take, but for collectives, which wait for peers that it has slowed.
     fn untraced(&mut self, traced: Partition, seconds: f64) -> Option<Partition> {
         let (given, own) = (units::brief(seconds), traced.compute + traced.exposed_copies);
-        if self.profile.steps.is_none() {
-            return None;
-        }
+        self.profile.steps?;
         if own > seconds * (1.0 + TOLERANCE) {
             let own = units::brief(own);
             self.notes.push(format!("The untraced step of {given} is not used: a traced step has {own} of kernels."));

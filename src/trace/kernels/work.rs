@@ -118,18 +118,12 @@ pub fn kernels<'a>(host: &Host, runs: impl Iterator<Item = &'a Run<'a>>, steps: 
         *seconds += run.span().seconds();
         *operators.entry(run.context.called.map(|place| host.name(place))).or_default() += run.span().seconds();
     }
-    let kernel =
-        |((name, class), (calls, seconds, operators)): ((&str, _), (f64, f64, BTreeMap<Option<&str>, f64>))| {
-            let operator = operators.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(name, _)| name);
-            Kernel {
-                name: name.into(),
-                class,
-                operator: operator.map(Into::into),
-                calls: calls / steps,
-                seconds: seconds / steps,
-            }
-        };
-    let mut kernels: Vec<_> = sums.into_iter().map(kernel).collect();
+    let mut kernels = Vec::new();
+    for ((name, class), (calls, seconds, operators)) in sums {
+        let operator = operators.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(name, _)| name);
+        let operator = operator.map(Into::into);
+        kernels.push(Kernel { name: name.into(), class, operator, calls: calls / steps, seconds: seconds / steps });
+    }
     kernels.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     kernels
 }
