@@ -7,6 +7,9 @@ use super::tally::{Tally, ratio};
 use crate::finding::Cause;
 use crate::protocol::Measure;
 
+/// The parts go by the device's clock and by samples, so their sum is only near the training time.
+const LEAST_COVERED: f64 = 2.0 / 3.0;
+
 /// In snake case, each is a key of `step_parts`.
 #[derive(Clone, Copy, Debug, PartialEq, EnumCount, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -65,18 +68,20 @@ impl StepPart {
     }
 }
 
-/// All parts, which then add up to 1, or only those that a sender without `between_steps` reports.
+/// All parts, which then add up to 1, or only those that are known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StepParts([Option<f64>; StepPart::COUNT]);
 
 impl StepParts {
     pub fn of(tally: &Tally) -> Option<StepParts> {
         let seconds = |part: StepPart| tally.measured[part.measure()];
-        let is_whole = seconds(StepPart::BetweenSteps).is_some();
-        // The parts go by the device's clock and by samples, so their sum is only near the training time.
-        let all = if is_whole { StepPart::all().filter_map(seconds).sum() } else { tally.seconds.train };
+        let sum: f64 = StepPart::all().filter_map(seconds).sum();
+        let claims_all = seconds(StepPart::BetweenSteps).is_some();
+        let is_whole = claims_all && sum >= LEAST_COVERED * tally.seconds.train;
+        let all = if is_whole { sum } else { tally.seconds.train };
         let mut shares = [None; StepPart::COUNT];
-        for part in StepPart::all() {
+        // Steps that have gone out of sight, as into a CUDA graph, still show their wait for data.
+        for part in StepPart::all().filter(|&part| is_whole || !claims_all || part == StepPart::Data) {
             let seconds = seconds(part).or(is_whole.then_some(0.0));
             shares[part as usize] = seconds.and_then(|seconds| ratio(seconds, all)).map(|share| share.min(1.0));
         }

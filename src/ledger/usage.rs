@@ -56,8 +56,10 @@ impl Usage {
     fn of(stage: u32, tally: &Tally, mean_step_seconds: f64) -> Option<Usage> {
         let scale = ratio(1.0, tally.steps() * mean_step_seconds)?;
         let mut measured = tally.measured.scaled(scale);
-        for (part, share) in StepParts::of(tally).iter().flat_map(StepParts::iter) {
-            measured[part.measure()] = Some(share * tally.seconds.train * scale);
+        let parts = StepParts::of(tally);
+        for part in StepPart::all() {
+            let share = parts.and_then(|parts| parts.get(part));
+            measured[part.measure()] = share.map(|share| share * tally.seconds.train * scale);
         }
         let per_step = |measure: Measure| ratio(tally.measured[measure]?, tally.steps());
         let recording = tally.seconds.pauses.get(RECORDING).copied().unwrap_or(0.0);

@@ -54,6 +54,17 @@ def test_a_run_without_an_mfu_shows_its_parts_and_findings_everywhere(serve, tmp
     assert example in mfud("report", tmp_path).stdout
 
 
+def test_steps_that_go_out_of_sight_have_no_parts_but_their_wait_for_data(daemon):
+    # Three eager steps, and then the replays of a CUDA graph.
+    rank = daemon.rank()
+    for step in range(101):
+        rank.report(step, step / 10, step * 600, **{**totals(min(step, 3), HEALTHY), "data_wait": step * 0.002})
+    daemon.until("mfud_step", 100)
+    (run,) = daemon.runs().values()
+    assert run["step_parts"] == approx({"data": 0.02})
+    assert run["findings"] == []
+
+
 def test_idle_time_and_another_process_come_from_nvml_and_replay_the_same(serve, tmp_path):
     nvml = Nvml(tmp_path, {**H100, "tensor": 34}, gpus=3)
     nvml.set(1, utilization=59)
