@@ -28,5 +28,7 @@ def release(tmp_path_factory):
         dist = Path(built).resolve()
     else:
         dist = tmp_path_factory.mktemp("dist")
-        subprocess.run([ROOT / "scripts/release", dist], env={**os.environ, **UNOPTIMISED}, check=True)
+        # Workers take turns, since maturin moves the binary about within target/.
+        command = ["flock", ROOT / "Cargo.toml", ROOT / "scripts/release", dist]
+        subprocess.run(command, env={**os.environ, **UNOPTIMISED}, check=True)
     return Release(*(next(dist.glob(pattern)) for pattern in ("mfud-*.whl", "mfud-*-linux-*", "mfud-*.tgz")))

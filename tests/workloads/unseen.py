@@ -95,7 +95,8 @@ def under_the_scripts_profiler():
         return language(llama())
     with torch.profiler.profile() as profiler:
         losses = language(llama())
-    return [*losses, sum(event.name == "aten::mm" for event in profiler.events())]
+    products = sum(event.name == "aten::mm" for event in profiler.events())
+    return [[loss, products] for loss in losses]
 
 
 @case
