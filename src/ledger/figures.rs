@@ -1,6 +1,7 @@
 //! The figures that a tally gives: MFU, the figures related to it, and where the rest of the peak went.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use strum::IntoStaticStr;
@@ -39,7 +40,7 @@ pub struct Breakdown {
     pub throttling: f64,
     pub warmup: f64,
     pub restart: f64,
-    pub pauses: BTreeMap<String, f64>,
+    pub pauses: BTreeMap<Arc<str>, f64>,
     /// Not measured, but what is left of training time. Negative only where MFU is above 100%.
     pub remainder: f64,
 }
@@ -139,7 +140,7 @@ impl Breakdown {
             (ShareKind::Warmup, "", self.warmup),
             (ShareKind::Restart, "", self.restart),
         ];
-        let pauses = self.pauses.iter().map(|(name, share)| (ShareKind::Pause, name.as_str(), *share));
+        let pauses = self.pauses.iter().map(|(name, share)| (ShareKind::Pause, &**name, *share));
         fixed.into_iter().chain(pauses).chain([(ShareKind::Remainder, "", self.remainder)])
     }
 }

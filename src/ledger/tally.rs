@@ -1,6 +1,7 @@
 //! Sums over intervals and ranks. Every figure is one of these sums over another, never a mean of rates.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -55,8 +56,9 @@ pub struct Phases {
     pub train: f64,
     pub warmup: f64,
     pub restart: f64,
+    /// A rank has a dozen of these maps, which share its names.
     #[serde(flatten)]
-    pub pauses: BTreeMap<String, f64>,
+    pub pauses: BTreeMap<Arc<str>, f64>,
 }
 
 impl Phases {
@@ -69,9 +71,16 @@ impl Phases {
         }
     }
 
+    /// This map's own copy of a pause's name. A new name is entered with an amount of 0.
+    pub fn shared_name(&mut self, name: &str) -> Arc<str> {
+        let name = self.pauses.get_key_value(name).map_or_else(|| name.into(), |(known, _)| known.clone());
+        self.pauses.entry(name.clone()).or_default();
+        name
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
         let own = [("train", self.train), ("warmup", self.warmup), ("restart", self.restart)];
-        own.into_iter().chain(self.pauses.iter().map(|(name, amount)| (name.as_str(), *amount)))
+        own.into_iter().chain(self.pauses.iter().map(|(name, amount)| (&**name, *amount)))
     }
 
     pub fn sum(&self) -> f64 {

@@ -65,7 +65,7 @@ impl WindowSums {
         let (tally, ranks) = (&window.tally, window.ranks.len().max(1) as f64);
         let (flops, capacity) = (&tally.with_peak.flops, tally.with_peak.capacity.train);
         let pauses = tally.seconds.pauses.iter().filter(|(_, seconds)| **seconds > 0.0);
-        let mut pauses: Vec<_> = pauses.map(|(name, _)| name.clone()).collect();
+        let mut pauses: Vec<_> = pauses.map(|(name, _)| name.to_string()).collect();
         let mut paused: f64 = tally.seconds.pauses.values().sum();
 
         // No window holds a restart or its warm-up, so they are what is left of the time between two windows.

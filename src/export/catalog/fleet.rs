@@ -19,7 +19,7 @@ fn device_seconds(run: &RunView) -> Vec<(&'static str, f64)> {
     let mut phases = Phases::default();
     run.ranks.iter().for_each(|rank| phases.add(&rank.seconds, rank.device_count.into()));
     let pause = |name| phases.pauses.get(name).copied().unwrap_or(0.0);
-    let other_pauses = phases.pauses.iter().filter(|(name, _)| !["checkpoint", "eval"].contains(&name.as_str()));
+    let other_pauses = phases.pauses.iter().filter(|(name, _)| !["checkpoint", "eval"].contains(&name.as_ref()));
 
     let mut shares = training_shares(run).map(|(share, ratio)| (share, ratio * phases.train)).to_vec();
     shares.extend([

@@ -100,7 +100,7 @@ fn straggler(ranks: &[RankCosts], found: &[Found]) -> Option<Found> {
 fn lone_pause(usages: &Usages, ranks: &[RankCosts]) -> Option<Found> {
     let (number, share) = usages.lone_pause().filter(|(_, share)| *share >= LONE_PAUSE_SHARE)?;
     let pauses = ranks.iter().find(|rank| rank.number == number)?.tally.seconds.pauses.iter();
-    let (name, _) = pauses.filter(|(name, _)| *name != RECORDING).max_by(|a, b| a.1.total_cmp(b.1))?;
+    let (name, _) = pauses.filter(|(name, _)| name.as_ref() != RECORDING).max_by(|a, b| a.1.total_cmp(b.1))?;
     Some(Found {
         kind: Cause::Straggler,
         share,

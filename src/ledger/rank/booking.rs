@@ -59,7 +59,8 @@ impl Rank {
         self.counters.redone_steps = self.counters.redone_steps.saturating_add(redone);
         self.counters.highest_step = self.counters.highest_step.max(from + interval.steps);
 
-        let pauses = mem::take(&mut interval.pauses);
+        let pauses = mem::take(&mut interval.pauses).into_iter();
+        let pauses = pauses.map(|(name, seconds)| (self.counters.tally.seconds.shared_name(&name), seconds)).collect();
         let (train, warmup) = if warming_up { (0.0, interval.train) } else { (interval.train, 0.0) };
         self.counters.progress.advance(from + interval.steps, train);
         let seconds = Phases { train, warmup, restart: 0.0, pauses };

@@ -228,9 +228,7 @@ impl Rank {
         let interval = interval.map(|interval| self.excuse_tracing(from, interval));
         self.attempt.totals.get_or_insert_default().advance_to(report);
         for name in report.paused.keys().chain(&report.pause) {
-            if !self.counters.tally.seconds.pauses.contains_key(name) {
-                self.counters.tally.seconds.pauses.insert(name.clone(), 0.0);
-            }
+            self.counters.tally.seconds.shared_name(name);
         }
         let hidden_pauses = report.hidden_pauses;
         let covered = interval.as_ref().map_or(0.0, |interval| interval.train + interval.pauses.values().sum::<f64>());
@@ -297,8 +295,8 @@ impl Rank {
         }
         let known = &self.counters.tally.seconds.pauses;
         let beginning = report.pause.iter().filter(|name| !report.paused.contains_key(*name));
-        let new = report.paused.keys().chain(beginning).filter(|name| !known.contains_key(*name));
-        if known.keys().filter(|name| *name != RECORDING && *name != PROFILE).count() + new.count()
+        let new = report.paused.keys().chain(beginning).filter(|name| !known.contains_key(name.as_str()));
+        if known.keys().filter(|name| ![RECORDING, PROFILE].contains(&name.as_ref())).count() + new.count()
             > limits::PAUSE_NAMES
         {
             let message = format!("`paused` and `pause` may use at most {} pause names", limits::PAUSE_NAMES);
