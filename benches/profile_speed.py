@@ -55,9 +55,8 @@ def peer_python(folder: Path) -> Path:
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", "uv"], check=True)
-        install: list[str | Path]
-        install = [folder / "bin/uv", "pip", "install", "--quiet", "--native-tls", "--python", folder / "bin/python"]
-        subprocess.run([*install, *PEER], check=True)
+        install: list[str | Path] = [folder / "bin/uv", "pip", "install", "--quiet", "--python", folder / "bin/python"]
+        subprocess.run([*install, *PEER], check=True, env={**os.environ, "UV_SYSTEM_CERTS": "1"})
         (folder / "installed").touch()
     return folder / "bin/python"
 

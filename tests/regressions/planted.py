@@ -20,7 +20,8 @@ import torch
 from torch import distributed, nn
 from torch.utils.checkpoint import checkpoint
 
-HEALTHY_STEPS, SLOW_SECONDS, WIDTH = 200, 4.0, 16
+# A baseline takes ten spans of 30 such steps, after the warm-up and the first span.
+HEALTHY_STEPS, SLOW_SECONDS, WIDTH = 420, 4.0, 16
 FORWARD, BACKWARD, EXTRA = 0.008, 0.010, 0.020
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 planted = None
