@@ -89,8 +89,8 @@ def test_another_spelling_gives_the_same_result(tmp_path, content):
 
 
 def test_a_file_reads_the_same_wherever_its_first_256_kib_end(tmp_path):
-    event = b'{"cat": "kernel", "name": "\\u00e9", "ts": 1.5e1, "dur": 20, "args": {"a": true}}'
-    trace = b'{"baseTimeNanoseconds": 1234, "traceEvents": [' + event + b", " + event + b"]}"
+    event = b'{"cat": "kernel", "name": "\\u00e9", "ts": 1.5e1, "dur": 20, "args": {"a": [true, -2.5e+3, -1]}}'
+    trace = b'{"baseTimeNanoseconds": 1234, "other": -1.5E-3, "traceEvents": [' + event + b", " + event + b"]}"
     for cut in range(len(trace) + 1):
         (tmp_path / f"{cut}.json.gz").write_bytes(gzip.compress(b" " * ((256 << 10) - cut) + trace))
     assert [rank["kernels"] for rank in profile(tmp_path)["ranks"]] == [{"other": pytest.approx(40e-6)}] * (cut + 1)

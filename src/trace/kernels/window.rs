@@ -117,7 +117,10 @@ impl<'a> Window<'a> {
         mut parse: impl FnMut(&[u8]) -> Option<serde_json::Result<(T, usize)>>,
     ) -> Result<T, Problem> {
         loop {
-            match parse(&self.bytes[self.used..]) {
+            // To serde_json, a number that breaks off after its sign, point or `e` is invalid, not unfinished.
+            let rest = &self.bytes[self.used..];
+            let unfinished = rest.iter().rev().take_while(|byte| b"-+.eE".contains(byte)).count();
+            match parse(&rest[..rest.len() - unfinished]) {
                 Some(Ok((value, length))) => {
                     self.used += length;
                     return Ok(value);
