@@ -12,8 +12,8 @@ mod request;
 mod tests;
 mod tracing;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
@@ -45,13 +45,11 @@ pub enum Message {
 
 /// Reads one line, without its newline, and checks all that can be checked without knowing earlier lines.
 pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
-    if json::nests_deeper_than(line, limits::NESTING) {
-        return Err(Fault::Limit.because(format!("a line may have at most {} levels of nesting", limits::NESTING)));
-    }
-    if json::containers(line) > limits::CONTAINERS {
-        return Err(Fault::Limit.because(format!("a line may have at most {} objects and arrays", limits::CONTAINERS)));
-    }
-    let message = read(object(line)?)?;
+    check_nesting(line)?;
+    let message = match serde_json::from_slice(line) {
+        Ok(Usual::Step(report)) => Message::Step(report),
+        Err(_) => read(object(line)?)?,
+    };
     match &message {
         Message::Hello(hello) => hello.check()?,
         Message::Step(report) => report.check()?,
@@ -59,6 +57,25 @@ pub fn parse(line: &[u8]) -> Result<Message, Rejection> {
         Message::Bye => {}
     }
     Ok(message)
+}
+
+/// Nearly every line is a sound report. Only the others need the slower reading that drops nulls and names a fault.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Usual {
+    Step(Report),
+}
+
+fn check_nesting(line: &[u8]) -> Result<(), Rejection> {
+    if memchr::memchr2_iter(b'[', b'{', line).count() <= limits::NESTING {
+        Ok(())
+    } else if json::nests_deeper_than(line, limits::NESTING) {
+        Err(Fault::Limit.because(format!("a line may have at most {} levels of nesting", limits::NESTING)))
+    } else if json::containers(line) > limits::CONTAINERS {
+        Err(Fault::Limit.because(format!("a line may have at most {} objects and arrays", limits::CONTAINERS)))
+    } else {
+        Ok(())
+    }
 }
 
 fn object(line: &[u8]) -> Result<Map<String, Value>, Rejection> {
