@@ -45,6 +45,7 @@ def rows(tmp_path_factory):
         daemon.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 def test_the_trainers_rows_and_steps_are_the_same_with_the_option_as_without(rows, style):
     def own(name):
@@ -55,6 +56,7 @@ def test_the_trainers_rows_and_steps_are_the_same_with_the_option_as_without(row
     assert all("loss" in row for row in rows[f"{style}-on"][:12])  # only the last window may follow in a row of its own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 def test_each_window_is_logged_once_with_its_own_step(rows, style):
     windows = [row for row in rows[f"{style}-on"] if "mfud/mfu" in row]
