@@ -196,6 +196,7 @@ class Recorder:
             self._next_read_time = 0.0
         elif self.link.handlers:  # its window comes in time for the next step
             self._next_read_time = math.nextafter(now, math.inf)
+        _stacks.yield_to_script()
         if now >= self._next_look_time or step <= self._last_warmup_step:
             self._look_around()
         report = {"type": "step", "step": step, "t": now - self._opened_at, **self._pauses.fields, **self._looked}
@@ -220,7 +221,6 @@ class Recorder:
             grown["overhead"], self.overhead = self.overhead, 0.0
         for name in grown if self.is_counting else ():
             self._looked[name] = round(self._looked.get(name, 0) + grown[name], 6)  # short numbers are written faster
-        _stacks.yield_to_script()
         if self.on_look:
             self.on_look()
 
