@@ -165,11 +165,18 @@ fn summarise(collector: Collector) -> bool {
 #[derive(Default)]
 struct Scraper {
     counters: HashMap<String, f64>,
+    began: HashMap<String, Option<f64>>,
 }
 
 impl Scraper {
     fn scrape(&mut self, status: &Status) {
         assert_finite(status);
+        for run in &status.runs {
+            // A new run under an earlier one's name has new counters.
+            if self.began.insert(run.run.to_string(), run.began).is_some_and(|before| before != run.began) {
+                self.counters.clear();
+            }
+        }
         let text = prometheus::render(status);
         let mut seen = HashMap::new();
         for line in text.split_terminator('\n').filter(|line| !line.starts_with('#')) {
