@@ -174,7 +174,8 @@ impl Scraper {
         for run in &status.runs {
             // A new run under an earlier one's name has new counters.
             if self.began.insert(run.run.to_string(), run.began).is_some_and(|before| before != run.began) {
-                self.counters.clear();
+                let label = prometheus::label("run", &run.run);
+                self.counters.retain(|series, _| !series.contains(&label));
             }
         }
         let text = prometheus::render(status);

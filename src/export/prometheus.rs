@@ -16,14 +16,18 @@ pub fn render(status: &Status) -> String {
         // A family without series has no header.
         let mut header = Some(format!("# HELP {0} {1}\n# TYPE {0} {kind}\n", metric.name, escaped(metric.help)));
         metric.collect(status, |values, number| {
-            let label = |(name, value): (_, &&str)| format!("{name}=\"{}\"", escaped(value).replace('"', "\\\""));
-            let labels = metric.labels().iter().zip(values).map(label).collect::<Vec<_>>().join(",");
+            let labels = metric.labels().iter().zip(values).map(|(name, value)| label(name, value));
+            let labels = labels.collect::<Vec<_>>().join(",");
             let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
             text.extend(header.take());
             text.extend([metric.name, open, &labels, close, " ", &number.to_string(), "\n"]);
         });
     }
     text
+}
+
+pub fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", escaped(value).replace('"', "\\\""))
 }
 
 fn escaped(text: &str) -> String {
