@@ -66,10 +66,11 @@ class Link:
                 self._replaced.close()
             self._replaced, self.connection = self.connection, None
 
-    def report(self, report: dict[str, Any]) -> None:
-        line = encode({**report, "dropped_messages": self.dropped_messages} if self.dropped_messages else report)
+    def report(self, line: bytes) -> None:
+        if self.dropped_messages:
+            line = encode({**_parse(line), "dropped_messages": self.dropped_messages})
         if self.connection:
-            if len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
+            if self.backlog and len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
                 del self.backlog[self.backlog.rindex(b"\n", 0, -1) + 1 :]  # the new totals include the last line's
             self._write(line)
         if not self.connection and not self._ended:
@@ -78,7 +79,7 @@ class Link:
 
     def repeat_report(self, **changes: Any) -> None:
         """Sends the last report again, for when there is news but newer totals are not known."""
-        self.report({**_parse(self._last_report), **changes})
+        self.report(encode({**_parse(self._last_report), **changes}))
 
     @guarded
     def post(self, kind: str, payload: Mapping[str, Any]) -> None:

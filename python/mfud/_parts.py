@@ -6,9 +6,7 @@ which costs the trainer far less than a little arithmetic between its operators.
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Sequence
 from threading import get_ident
 from time import monotonic
 from typing import Any
@@ -67,9 +65,16 @@ class Parts:
             self.marks[-1] = (DATA, since, event)
             self.mark(_AFTER[DATA])
 
-    def end_step_on_gpu(self, now: float) -> None:
-        assert self.gpu
-        self.marks.append((STEP_END, now, self.gpu.end_step(now, had_marks=self.marks[-1][0] != STEP_END)))
+    def end_step(self, now: float) -> None:
+        marks = self.marks
+        if not self.is_on:
+            return
+        if self.gpu:
+            marks.append((STEP_END, now, self.gpu.end_step(now, had_marks=marks[-1][0] != STEP_END)))
+        elif len(marks) > 1:
+            marks.append((STEP_END, now, None))
+        else:
+            marks[0] = (STEP_END, now, None)  # nothing was timed, so the report has nothing to split
 
     def pause(self) -> None:
         self._before_pause = self.marks[-1][0]
@@ -87,22 +92,23 @@ class Parts:
         last = len(marks) - 1
         while marks[last][0] != STEP_END:
             last -= 1
-        self.marks = marks[last:]
-        return marks[: last + 1]
+        taken = marks[: last + 1]
+        del marks[:last]
+        return taken
 
     def seconds(self, marks: list[Mark]) -> dict[str, float]:
         """Of each part that is known. On a GPU, call it only once the device has passed their events."""
-        labels, times, events = zip(*marks)
         if self.gpu is None:
-            on_host = _split(labels, times)
+            on_host = _split(marks)
             return _known(on_host) if self.has_host_clock else {DATA: on_host[DATA]} if DATA in on_host else {}
+        labels, _, events = zip(*marks)
         sums: Any = Counter()
         untimed: Any = Counter()
         ends, untimed_steps = [place for place, label in enumerate(labels) if label == STEP_END], 0
         for step in (slice(first, last + 1) for first, last in zip(ends, ends[1:])):
-            on_host = _split(labels[step], times[step])
+            on_host = _split(marks[step])
             if device_times := self.gpu.read(events[step]):
-                sums.update(on_device := _split(labels[step], device_times))
+                sums.update(on_device := _split(list(zip(labels[step], device_times, events[step]))))
                 self.gpu.learn(on_host, on_device)
             else:
                 untimed.update(on_host)
@@ -112,17 +118,20 @@ class Parts:
         return _known(sums)
 
 
-def _split(labels: Sequence[str], times: Sequence[float]) -> dict[str, float]:
+def _split(marks: list[Mark], has_backward: bool = True) -> dict[str, float]:
     """Without a backward pass in sight, any gap may hold one, and so is not taken for anything else."""
     sums: dict[str, float] = {}
-    parts = map(_part, labels, labels[1:]) if BACKWARD in labels else labels[:-1]
-    for part, began, ended in zip(parts, times, times[1:]):
-        sums[part] = sums.get(part, 0.0) + ended - began
+    label, began, _ = marks[0]
+    for following, ended, _ in marks[1:]:
+        part = _PARTS[label][following] if has_backward else label
+        sums[part] = sums.get(part, 0.0) + (ended - began)
+        label, began = following, ended
+    if has_backward and BACKWARD not in sums:
+        return _split(marks, has_backward=False)
     sums.pop(PAUSE, None)
     return sums
 
 
-@functools.cache
 def _part(label: str, following: str) -> str:
     """The part that the time from one mark to the following belongs to."""
     if label in TIMED or label == PAUSE:
@@ -139,9 +148,15 @@ def _part(label: str, following: str) -> str:
     return GENERATION if (label, following) == (_AFTER[GENERATION], GENERATION) else "between_steps"
 
 
+_LABELS = (*TIMED, *_AFTER.values(), UPDATED, STEP_END, AWAITING, PAUSE)
+_PARTS = {label: {following: _part(label, following) for following in _LABELS} for label in _LABELS}
+
+
 def _known(sums: dict[str, float]) -> dict[str, float]:
     """`between_steps` tells the daemon that the parts are all there, so it goes only with the whole time accounted."""
-    known = {part: max(seconds, 0.0) for part, seconds in sums.items() if part in (*TIMED, "optimizer")}
-    if BACKWARD in sums and sums.get(_UNSEEN, 0.0) <= 0.01 * sum(sums.values()):
-        known["between_steps"] = max(sums.get("between_steps", 0.0), 0.0)
+    is_whole = BACKWARD in sums and (_UNSEEN not in sums or sums[_UNSEEN] <= 0.01 * sum(sums.values()))
+    known = {"between_steps": 0.0} if is_whole else {}
+    for part in sums:
+        if part in TIMED or part == "optimizer" or part in known:
+            known[part] = sums[part] if sums[part] > 0 else 0.0
     return known

@@ -14,7 +14,7 @@ class Pauses:
     def __init__(self) -> None:
         self.current = ""
         self.fields: dict[str, object] = {}
-        """A report's `paused` and `pause`, where it has them."""
+        """A report's `paused` and `pause`, where it has them. It is replaced, never changed."""
         self._seconds: dict[str, float] = {}
         self._depth = 0
         self._began = 0.0
@@ -24,7 +24,7 @@ class Pauses:
         self._depth += 1
         if self._depth == 1:
             self.current, self._began = self._accepted(_job.label(name)), now
-            self.fields["pause"] = self.current
+            self.fields = {**self.fields, "pause": self.current}
         return self._depth == 1
 
     def end(self, now: float) -> bool:

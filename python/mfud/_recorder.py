@@ -8,27 +8,32 @@ from threading import get_ident
 from time import monotonic, sleep
 from typing import Any, Callable
 
-from mfud import _batch, _device, _ending, _hello, _job, _model, _rank, _stacks, _wandb
+from mfud import _batch, _device, _ending, _hello, _job, _model, _rank, _stacks, _totals, _wandb
 from mfud._gpu_clock import GpuClock
 from mfud._guard import guarded, warn_of, warn_once
 from mfud._host import Host
 from mfud._link import Link
 from mfud._parts import STEP_END, Mark, Parts
 from mfud._pauses import Pauses
-from mfud._totals import Totals
 
 _REPORT_SECONDS = 1.0
 _MOST_UNREPORTED_STEPS = 65_536
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
 _AWAITED_READ_SECONDS = 0.1
-_LOOK_SECONDS, _SUFFERING, _HOST_SECONDS = 0.5, 0.05, ("garbage_collection", "cpu_wait", "cpu_throttled", "compiling")
+_LOOK_SECONDS, _SUFFERING, _HOST_SECONDS = 1.0, 0.05, ("garbage_collection", "cpu_wait", "cpu_throttled", "compiling")
 _WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
 
 class Recorder:
     """Takes the keywords of `Tracker`. No method raises, and none but `add` may be traced by torch.compile."""
+
+    # What every step uses lies side by side in memory, since a step finds the CPU's caches cold.
+    __slots__ = (
+        *("is_counting", "sums", "_ended", "_marks", "_step", "_last_boundary", "_next_busy_step", "_next_busy_time"),
+        *("overhead", "parts", "__dict__"),
+    )
 
     def __init__(self, owner: _rank.Owner, /, enabled: bool = True, socket: Any = None, **options: Any) -> None:
         self.is_open = False
@@ -45,15 +50,17 @@ class Recorder:
         self.on_look: Callable[[], None] | None = None
         """Called at the start, after the first step, and then about twice a second."""
         self.on_abandon: list[Callable[[], None]] = []
-        self.totals = Totals()
+        self.sums: dict[Any, Any] = {}
+        """Those of the step under way."""
+        self._ended: list[dict[Any, Any]] = []
+        """Those of the steps since the last report. They are added up together, which costs each step less."""
+        self.totals = _totals.Totals()
         self.parts = Parts(monotonic())
         self.parts.is_on = False
         self.overhead = 0.0
         """The seconds that the client has taken since it was last added to the totals."""
         self._pauses = Pauses()
         self._host: Host | None = None
-        self._looked: dict[str, float] = {}
-        """The totals of the host's counters and of the client's own time, as of the last look."""
         if enabled and not _job.disabled() and _rank.may_claim(owner):
             try:
                 self._open(owner, **options)
@@ -64,6 +71,7 @@ class Recorder:
     def _open(self, owner: _rank.Owner, model: Any, device: Any = None, wandb: Any = False, **declared: Any) -> None:
         self.hello = hello = _hello.compose(model, {**declared, "group": declared.get("group") or _wandb.group(wandb)})
         self.layout = _hello.layout(hello)
+        self.totals.seq_len, self._log_every = hello.get("seq_len", 0), hello["log_every"]
         self._step: int = hello["first_step"]
         self._last_warmup_step: int = self._step + hello["warmup_steps"]
         self._find_device: Any = partial(_device.locate, device, model if _model.is_module(model) else None)
@@ -79,6 +87,7 @@ class Recorder:
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
         self._last_look_time = self._next_look_time = self._opened_at
         self.parts = Parts(self._opened_at)
+        self._marks = self.parts.marks
         self.report()
 
     def follows_in_a_sweep(self, earlier: Recorder) -> bool:
@@ -87,10 +96,10 @@ class Recorder:
         return same.issuperset(_WHO) and not same.issuperset(_WHAT) and not self._step
 
     def add(self, name: str, amount: float) -> None:
-        """Adds to one of `_totals.TOTALS`, as part of the step under way."""
+        """Adds to the total of this name in a report, as part of the step under way."""
         if self.is_counting:
-            sums = self.totals.step
-            sums[name] = sums.get(name, 0) + amount
+            sums = self.sums
+            sums[name] = sums[name] + amount if name in sums else amount
 
     @guarded
     def add_batch(self, batch: Any, /, part: str | None = None, **given: Any) -> None:
@@ -99,9 +108,9 @@ class Recorder:
             return
         if part is not None and part not in self.hello.get("parts", {}):
             raise ValueError(f"{part!r} is not among the tracker's parts")
-        began, totals, step = monotonic(), self.totals, self.totals.step
+        began, totals, step = monotonic(), self.totals, self.sums
         event, counts = _batch.begin_count(batch, given, self.layout)
-        totals.put_off(lambda: totals.add(counts(), None if part is None else ("parts", part), step), event)
+        totals.put_off(lambda: _totals.add(counts(), None if part is None else ("parts", part), step), event)
         self.overhead += monotonic() - began
 
     def amend_hello(self, **fields: Any) -> None:
@@ -110,36 +119,46 @@ class Recorder:
         self.link.set_hello({**self.hello, "device": self._device.fields})
 
     def step(self) -> None:
-        if not self.is_open:
+        """Most steps only put their sums aside and leave a mark."""
+        if not self.is_counting and not self.is_open:
             return
-        try:  # not `guarded`, which would be one more call in every step
-            self._step += 1
-            self._last_boundary = now = monotonic()
-            totals = self.totals
-            totals.ended.append(totals.step)
-            totals.step = {}
+        self._step += 1
+        self._last_boundary = now = monotonic()
+        self._ended.append(self.sums)
+        self.sums = {}
+        if self._step >= self._next_busy_step or now >= self._next_busy_time:
+            self._end_busy_step(now)
+        elif len(self._marks) > 1:
+            self._marks.append((STEP_END, now, None))
+        else:
+            self._marks[0] = (STEP_END, now, None)
+
+    def _end_busy_step(self, now: float) -> None:
+        try:  # not `guarded`, which would be one more call
             if self._find_device:
                 self._confirm_device(self._find_device(training=True))
-            if self.is_counting:
-                parts = self.parts
-                if parts.gpu:
-                    parts.end_step_on_gpu(now)
-                elif len(parts.marks) > 1:
-                    parts.marks.append((STEP_END, now, None))
-                else:
-                    parts.marks[0] = (STEP_END, now, None)  # nothing was timed, so the report has nothing to split
-            if totals.is_overdue:
-                totals.catch_up()
+            self.parts.end_step(now)
+            if self.totals.is_overdue:
+                self.totals.catch_up()
             # Inside a pause, the report at its end will tell of this step, unless very many come first.
             is_due = self._step >= self._next_report_step or now >= self._next_report_time
-            if is_due and (self.is_counting or len(totals.ended) > _MOST_UNREPORTED_STEPS):
+            if is_due and (self.is_counting or len(self._ended) > _MOST_UNREPORTED_STEPS):
                 self.report()
             if now >= self._next_read_time or self.link.backlog or self.link.messages:
                 self.poll()
             if self.trace:
                 self.trace.step(self._step)
+            if not self._next_busy_step:
+                self._plan()
         except Exception as error:
             warn_of("step", error)
+
+    def _plan(self) -> None:
+        """Finds the next step that has more to do than to be counted."""
+        link, report_time, read_time = self.link, self._next_report_time, self._next_read_time
+        is_busy = self._find_device or self.trace or self.totals.is_overdue or link.backlog or link.messages
+        self._next_busy_step: int = 0 if is_busy or self.parts.gpu or not self.is_counting else self._next_report_step
+        self._next_busy_time: float = report_time if report_time < read_time else read_time
 
     @guarded
     def _begin_trace(self, order: dict[str, Any], path: str) -> None:
@@ -186,7 +205,7 @@ class Recorder:
 
     def report(self) -> None:
         """Sends the totals of the steps that are complete."""
-        began, step, every, now = monotonic(), self._step, self.hello["log_every"], self._last_boundary
+        began, step, every, now = monotonic(), self._step, self._log_every, self._last_boundary
         self._next_report_step: int = step - step % every + every
         if step < self._last_warmup_step:
             self._next_report_step = min(self._next_report_step, self._last_warmup_step)
@@ -199,36 +218,37 @@ class Recorder:
         _stacks.yield_to_script()
         if now >= self._next_look_time or step <= self._last_warmup_step:
             self._look_around()
-        report = {"type": "step", "step": step, "t": now - self._opened_at, **self._pauses.fields, **self._looked}
-        totals, parts = self.totals, self.parts
-        steps, totals.ended, marks = totals.ended, [], parts.take() if len(parts.marks) > 1 else []
+        t, fields, totals, parts = now - self._opened_at, self._pauses.fields, self.totals, self.parts
+        steps, self._ended, marks = self._ended, [], parts.take() if len(parts.marks) > 1 else []
         if parts.gpu or totals.waiting:
             last_event = next((mark[2] for mark in reversed(marks) if mark[2]), None) if parts.gpu else None
-            totals.in_order(partial(self._send, report, steps, marks), last_event)
+            totals.in_order(partial(self._send, step, t, fields, steps, marks), last_event)
         else:
-            self._send(report, steps, marks)
+            self._send(step, t, fields, steps, marks)
+        self._plan()
         self.overhead += monotonic() - began
 
     def _look_around(self) -> None:
         """Does what is too dear for every report. What the host suffered in a pause is dropped."""
-        now, grown = self._last_boundary, self._host.since_last() if self._host else {}
+        now, grown, lost = self._last_boundary, self._host.since_last() if self._host else {}, 0.0
+        for name in _HOST_SECONDS:
+            lost += grown.get(name, 0.0)
         # A host that suffers is looked at for each report, so that the loss shows in the windows that had it.
-        suffers = sum(grown.get(name, 0) for name in _HOST_SECONDS) > _SUFFERING * (now - self._last_look_time)
+        suffers = lost > _SUFFERING * (now - self._last_look_time)
         self._last_look_time, self._next_look_time = now, now if suffers else now + _LOOK_SECONDS
         if self.parts.gpu:
             self.overhead, self.parts.gpu.overhead = self.overhead + self.parts.gpu.overhead, 0.0
         if self.overhead > 0:
             grown["overhead"], self.overhead = self.overhead, 0.0
-        for name in grown if self.is_counting else ():
-            self._looked[name] = round(self._looked.get(name, 0) + grown[name], 6)  # short numbers are written faster
+        if self.is_counting:
+            self._ended.append(grown)
         if self.on_look:
             self.on_look()
 
-    def _send(self, report: dict[str, Any], steps: list[dict[Any, Any]], marks: list[Mark]) -> None:
+    def _send(self, step: int, t: float, fields: Any, steps: list[dict[Any, Any]], marks: list[Mark]) -> None:
         if len(marks) > 1:
             steps.append(self.parts.seconds(marks))
-        report.update(self.totals.fields(steps, self.hello.get("seq_len", 0)))
-        self.link.report(report)
+        self.link.report(self.totals.report(step, t, fields, steps))
 
     @guarded
     def poll(self) -> None:
@@ -241,6 +261,7 @@ class Recorder:
             self.totals.catch_up()
             self.link.poll()
             self.on_poll()
+            self._plan()
 
     @guarded
     def close(self, finished: bool, failure: dict[str, Any] | None = None) -> None:
@@ -271,7 +292,7 @@ class Recorder:
 
     def _waits_for_daemon(self) -> bool:
         """Whether a message has yet to be sent, or a handler has yet to hear of the last whole window."""
-        link, last = self.link, self._step - self._step % self.hello["log_every"]
+        link, last = self.link, self._step - self._step % self._log_every
         wants_window = "window" in link.handlers and self.hello["replies"] and last > self._last_warmup_step
         lacks_window = wants_window and link.latest_window().get("step", 0) < last
         return bool(link.connection and (link.messages or lacks_window))

@@ -11,6 +11,7 @@ needs no GIL, writes that thread's stack into the second. None of this can end o
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import faulthandler
 import os
@@ -56,7 +57,8 @@ def offer(connection: socket.socket, lines: bytes) -> int:
 
 def yield_to_script() -> None:
     """Stops the questions if the script has come to handle the signal itself."""
-    if _questions and signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+    # The wrappers in `signal` turn the answer into an enum, which would be a fifth of a report's cost.
+    if _questions and _signal.getsignal(_signal.SIGURG) != _signal.SIG_DFL:
         withdraw(_offered_on)
 
 

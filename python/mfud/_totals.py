@@ -6,28 +6,19 @@ the device has not reached waits behind it, so a report may leave late, but hold
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, Callable
 
 from mfud import _cuda
 from mfud._guard import warn_of
+from mfud._reports import Group, Key, lay_out
 
 COUNTS = {"tokens": int, "slots": int, "length_squares": int, "decoder_tokens": int, "flops": float, "samples": float}
 """The totals that a script may give to `Tracker.add`, with their types."""
-TOTALS = {
-    *COUNTS,
-    *("data_wait", "forward", "backward", "optimizer", "generation", "between_steps"),
-    *("recomputed_steps", "precision_bits", "recorded_steps"),
-}
-"""Every total over steps, by its name in a report. To measure another, list it here and call `Recorder.add`."""
-
-Group = tuple[str, str]
-"""A field of a report that holds totals by name, `parts` or `calls`, and one such name."""
 
 # Only some batches may show these. For each, a second sum holds the tokens of the batches that did.
 _TOKENS_WITH = {"slots": "tokens with slots", "length_squares": "tokens with length_squares"}
-_PLAIN = TOTALS - _TOKENS_WITH.keys()
 # A device that is this far behind has failed; its own launch queue stops the host much earlier.
 _MOST_WAITING = 65_536
 # Copies of masks are held until they are counted.
@@ -35,30 +26,23 @@ _MOST_PUT_OFF = 32
 
 
 class Totals:
-    """A sum's key is the total's name or, in a group such as one of the `parts`, the group and that name.
+    """Each sum is reported under its `Key`.
 
     A step may also hold lists of calls that are alike. The key of each counts them, together with those of other steps.
     """
 
     def __init__(self) -> None:
+        self.seq_len = 0
+        """The length of a sequence in a batch that does not show its own."""
         self.waiting: deque[tuple[Any, Callable[[], None]]] = deque()
         self.is_overdue = False
         """Whether something waits that should be done as soon as the device allows."""
-        self.step: dict[Any, Any] = {}
-        """The sums of the step under way."""
-        self.ended: list[dict[Any, Any]] = []
-        """Those of the steps since the last report. They are added up together, which costs each step less."""
-        self._completed: dict[Any, Any] = defaultdict(int, tokens=0)
-
-    def add(self, amounts: Mapping[str, float], group: Group | None, step: dict[Any, Any] | None = None) -> None:
-        """Adds to the step under way, or to the sums of an earlier `step` that waits for these amounts."""
-        sums = self.step if step is None else step
-        for name, amount in amounts.items():
-            key = name if group is None else (group, name)
-            sums[key] = sums.get(key, 0) + amount
-            if name in _TOKENS_WITH:
-                key = _TOKENS_WITH[name] if group is None else (group, _TOKENS_WITH[name])
-                sums[key] = sums.get(key, 0) + amounts.get("tokens", 0)
+        self._completed: dict[Any, Any] = {"step": 0, "t": 0.0, "tokens": 0}
+        self._text, self._pick = lay_out({}, {"step": int, "t": float})
+        self._fields_in_form: Mapping[str, Any] = {}
+        self._sums_in_form = 0
+        self._partly_shown: list[tuple[Key, Key, Key, int]] = []
+        """For each of `_TOKENS_WITH`: its key, those of all tokens and of the ones that showed it, and its default."""
 
     def put_off(self, action: Callable[[], None], event: Any) -> None:
         """Has `action` done by the next report, once the device has passed `event`.
@@ -90,37 +74,58 @@ class Totals:
                 warn_of("counting", error)
         self.is_overdue = False
 
-    def fields(self, steps: list[dict[Any, Any]], seq_len: int) -> dict[str, Any]:
-        """A report's totals, once these further `steps` are added."""
+    def report(self, step: int, t: float, fields: Mapping[str, Any], steps: list[dict[Any, Any]]) -> bytes:
+        """The line for the totals, once these further `steps` are added. `fields` is a new object if it has changed."""
         completed = self._completed
         piles: dict[Any, list[Any]] = {}
-        for step in steps:
-            for key in step:
-                if type(key) is str or type(key) is tuple:
-                    completed[key] += step[key]
+        for sums in steps:
+            for key in sums:
+                if key in completed:
+                    completed[key] += sums[key]
+                elif type(sums[key]) is not list:
+                    completed[key] = sums[key]
+                elif key in piles:
+                    piles[key] += sums[key]
                 else:
-                    piles.setdefault(key, []).extend(step[key])
-        for key, pile in piles.items():
+                    piles[key] = sums[key]
+        for key in piles:
             try:
-                key.add_to(self, pile, completed)
+                key.add_to(piles[key], completed)
             except Exception as error:
                 warn_of("counting", error)
-        if completed.keys() <= _PLAIN:
-            return completed
-        fields = _reported(completed, seq_len)
-        for key, total in completed.items():
-            if type(key) is tuple and (key[1] not in _TOKENS_WITH.values() or key[0][0] == "parts"):
-                (field, member), name = key
-                fields.setdefault(field, {}).setdefault(member, {})[name] = total
-        for part, sums in fields.get("parts", {}).items():
-            fields["parts"][part] = _reported(sums, 0)
-        return fields
+        if fields is not self._fields_in_form or len(completed) != self._sums_in_form:
+            self._lay_out(fields)
+        # Where only some batches showed their padding or lengths, the others get the protocol's defaults.
+        for key, tokens, tokens_with, per_token in self._partly_shown:
+            if others := completed.get(tokens, 0) - completed[tokens_with]:
+                completed[key] += others * per_token
+                completed[tokens_with] += others
+        completed["step"], completed["t"] = step, t
+        return self._text % self._pick(completed)
+
+    def _lay_out(self, fields: Mapping[str, Any]) -> None:
+        types: dict[Key, type] = {}
+        self._partly_shown = []
+        for key, total in self._completed.items():
+            group, name = (None, key) if isinstance(key, str) else key
+            if name not in _TOKENS_WITH.values():
+                types[key] = COUNTS[key] if key in COUNTS else type(total)
+            if name in _TOKENS_WITH and (group is None or group[0] == "parts"):
+                per_token = 1 if name == "slots" else 0 if group else self.seq_len
+                self._partly_shown.append((key, _key(group, "tokens"), _key(group, _TOKENS_WITH[name]), per_token))
+        self._text, self._pick = lay_out(fields, types)
+        self._fields_in_form, self._sums_in_form = fields, len(self._completed)
 
 
-def _reported(sums: Mapping[str, float], seq_len: int) -> dict[str, Any]:
-    """Where only some batches showed their padding or lengths, gives the others the protocol's defaults."""
-    totals = {name: total for name, total in sums.items() if name in TOTALS}
-    for name, per_token in (("slots", 1), ("length_squares", seq_len)):
-        if name in totals:
-            totals[name] += (totals.get("tokens", 0) - sums[_TOKENS_WITH[name]]) * per_token
-    return totals
+def add(amounts: Mapping[str, float], group: Group | None, sums: dict[Any, Any]) -> None:
+    """Adds to the `sums` of a step, or of several."""
+    for name, amount in amounts.items():
+        key = name if group is None else (group, name)
+        sums[key] = sums.get(key, 0) + amount
+        if name in _TOKENS_WITH and (group is None or group[0] == "parts"):
+            key = _key(group, _TOKENS_WITH[name])
+            sums[key] = sums.get(key, 0) + amounts.get("tokens", 0)
+
+
+def _key(group: Group | None, name: str) -> Key:
+    return name if group is None else (group, name)

@@ -72,7 +72,10 @@ class Tracker:
         `part=`, they go to that one of the tracker's `parts`. Inside a pause nothing is counted.
         """
         if batch is None and not counts and type(tokens) is int and tokens >= 0:
-            self._recorder.add("tokens", tokens)  # needs no further check, so torch.compile can trace it
+            # `Recorder.add`, without the cost of a call. It needs no further check, so torch.compile can trace it.
+            if self._recorder.is_counting:
+                sums = self._recorder.sums
+                sums["tokens"] = sums["tokens"] + tokens if "tokens" in sums else tokens
         elif not is_compiling():
             self._recorder.add_batch(batch, tokens=tokens, **counts)
 

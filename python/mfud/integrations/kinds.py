@@ -10,8 +10,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mfud import _job, _model, _torch
-from mfud._totals import Totals
+from mfud import _job, _model, _torch, _totals
 from mfud.integrations import discovery, inputs, setup
 
 MOST_KINDS = 32
@@ -131,6 +130,8 @@ class Counted:
 
     def __init__(self, kind: Kind | None, call: Call) -> None:
         self.kind, self.fed, self.is_batch = kind, call.fed, call.is_main and call.trains
+        self._each: dict[Any, Any] = {}
+        """What one call adds, where its shapes tell all."""
 
     def count(self, calls: list[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The counts of these calls together, and those among them that are measured."""
@@ -138,11 +139,19 @@ class Counted:
         counts = {**{name: count * len(calls) for name, count in fed.counts.items()}, **seen}
         return counts, {name: counts[name] for name in (*fed.totals, *seen) if name in counts}
 
-    def add_to(self, totals: Totals, calls: list[dict[str, Any]], sums: dict[Any, Any]) -> None:
+    def add_to(self, calls: list[dict[str, Any]], sums: dict[Any, Any]) -> None:
+        if self.fed.later.keys:
+            return self._add_counts(calls, sums)
+        if not self._each:
+            self._add_counts([{}], self._each)
+        for key, amount in self._each.items():
+            sums[key] = sums.get(key, 0) + amount * len(calls)
+
+    def _add_counts(self, calls: list[dict[str, Any]], sums: dict[Any, Any]) -> None:
         counts, measured = self.count(calls)
-        totals.add(counts, ("calls", self.kind.id if self.kind else "others"), sums)
+        _totals.add(counts, ("calls", self.kind.id if self.kind else "others"), sums)
         if self.is_batch:
-            totals.add(measured, None, sums)
+            _totals.add(measured, None, sums)
 
 
 class Kinds:

@@ -120,7 +120,7 @@ class Session:
             return None
         self.called.add(callee)
         if callee is self._main and callee.precision_bits:
-            recorder.totals.step["precision_bits"] = callee.precision_bits
+            recorder.sums["precision_bits"] = callee.precision_bits
         self._is_timing_call = recorder.parts.begin(part)
         if work:  # else the recorder has timed the counting itself
             recorder.overhead += monotonic() - began

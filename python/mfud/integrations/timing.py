@@ -124,7 +124,7 @@ class Timing:
 
     def _recompute(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._parts.part == _parts.BACKWARD and self._parts.is_on:
-            self._recorder.totals.step["recomputed_steps"] = 1
+            self._recorder.sums["recomputed_steps"] = 1
         return call(*args, **kwargs)
 
     def _after_update(self, call: Callable[..., Any], _: Any, /) -> Any:

@@ -65,7 +65,7 @@ class Work:
         self._has_news |= len(self._kinds.all) > known_kinds or (kind is None and not self._has_overflowed)
         self._has_overflowed |= kind is None
         counted, (values, event) = Counted(kind, made), _batch.copy(fields, made.fed.later.keys)
-        totals.put_off(partial(counted.add_to, totals, [values], totals.step), event)
+        totals.put_off(partial(counted.add_to, [values], self._recorder.sums), event)
         if kind and kind.first_step is None:
             self._new_kinds.add(kind)
         if kind and (self.observer or (kind.is_wanted and not (made.may_be_evaluation and kind.first_step is None))):
@@ -79,7 +79,7 @@ class Work:
         kind, totals = counted.kind, self._recorder.totals
         if self.observer or kind is None or kind.is_wanted or kind.first_step is None:
             return False
-        pile = totals.step.setdefault(counted, [])
+        pile = self._recorder.sums.setdefault(counted, [])
         if len(pile) >= _MOST_PILED:
             return False
         if keys := counted.fed.later.keys:
@@ -103,7 +103,7 @@ class Work:
 
     def forget_calls(self) -> None:
         """Takes back the calls since the last step, as when they turn out to have begun an evaluation."""
-        totals, step = self._recorder.totals, self._recorder.totals.step
+        totals, step = self._recorder.totals, self._recorder.sums
 
         def forget() -> None:
             for key in [key for key in step if type(key) is not str]:
