@@ -81,7 +81,8 @@ torch.set_num_threads(1)
 torch.manual_seed(0)
 model = Model()
 updates_as_imported = dict(UPDATE_HOOKS)
-optimizer = torch.optim.AdamW(model.parameters())
+# The weights stay as they are, since the time of a step depends on them.
+optimizer = torch.optim.AdamW(model.parameters(), lr=0)
 as_imported = (*entry_points()[:3], updates_as_imported)
 rows = torch.randint(1, VOCABULARY, (1000, MOST_SEQ_LEN + 1))
 rows[::MICRO_BATCH_SIZE, 1] = 0

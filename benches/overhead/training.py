@@ -105,7 +105,6 @@ def pair(folder: Path, mask: list[str], seq_len: int, windows_with_itself: int, 
     with trainer([*under_mfud, "--"], mask, folder / "ours.log") as ours, trainer([], mask, folder / "log") as plain:
         for train in (ours, plain):
             train(seq_len, "1" * WARMUP_STEPS)
-        # In this order, since the time of a step depends on the weights.
         with_another = beside_another(ours, plain, seq_len, windows_with_another)
         with_itself = beside_itself(ours, seq_len, windows_with_itself)
         counted = [statistics.mean(ours("count", seq_len, kind * LOG_EVERY)) for kind in "10"]

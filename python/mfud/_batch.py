@@ -90,20 +90,20 @@ def begin_count(batch: Any, given: Mapping[str, Any], layout: Layout) -> tuple[A
     """An event to wait for, and a function for the counts of `batch`, if any, under those that are `given`."""
     if unknown := given.keys() - COUNTS:
         raise ValueError(f"{min(unknown)} is none of {', '.join(sorted(COUNTS))}")
-    given = {name: _amount(name, value) for name, value in given.items() if value is not None}
-    if batch is None and not given:
+    amounts = {name: _amount(name, value) for name, value in given.items() if value is not None}
+    if batch is None and not amounts:
         raise ValueError("it needs a batch, tokens= or flops=")
     fields = {} if batch is None else fields_of(batch)
     known, rest = ({}, Later()) if batch is None else _from_shapes(fields, layout)
-    numbers, numbers_event = copy(given, tuple(name for name in given if _cuda.holds(given[name])))
+    numbers, numbers_event = copy(amounts, tuple(name for name in amounts if _cuda.holds(amounts[name])))
     values, event = copy(fields, rest.keys)
-    given = {name: numbers.get(name, value) for name, value in given.items()}
 
     def counts() -> dict[str, Any]:
+        amounts.update((name, _amount(name, copied.item())) for name, copied in numbers.items())
         found = {**known, **rest.counts(values)}
-        if "tokens" in given:
+        if "tokens" in amounts:
             found.pop("length_squares", None)  # they belong to another number of tokens
-        return {name: COUNTS[name](value) for name, value in {**found, **given}.items()}
+        return {name: COUNTS[name](value) for name, value in {**found, **amounts}.items()}
 
     return event or numbers_event, counts
 

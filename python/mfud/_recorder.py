@@ -21,19 +21,13 @@ _MOST_UNREPORTED_STEPS = 65_536
 # Replies that nobody waits for are still read this often, so that errors are shown and the socket does not fill up.
 _READ_SECONDS, _READ_REPORTS = 2.0, 32
 _AWAITED_READ_SECONDS = 0.1
-_LOOK_SECONDS, _SUFFERING, _HOST_SECONDS = 1.0, 0.05, ("garbage_collection", "cpu_wait", "cpu_throttled", "compiling")
+_LOOK_SECONDS, _SUFFERING, _HOST_SECONDS = 0.5, 0.05, ("garbage_collection", "cpu_wait", "cpu_throttled", "compiling")
 _WHO, _WHAT = ("run", "rank"), ("model", "lora", "flops_per_token")
 _CLOSING_POLLS, _CLOSING_POLL_SECONDS = 200, 0.005
 
 
 class Recorder:
     """Takes the keywords of `Tracker`. No method raises, and none but `add` may be traced by torch.compile."""
-
-    # What every step uses lies side by side in memory, since a step finds the CPU's caches cold.
-    __slots__ = (
-        *("is_counting", "sums", "_ended", "_marks", "_step", "_last_boundary", "_next_busy_step", "_next_busy_time"),
-        *("overhead", "parts", "__dict__"),
-    )
 
     def __init__(self, owner: _rank.Owner, /, enabled: bool = True, socket: Any = None, **options: Any) -> None:
         self.is_open = False
@@ -87,7 +81,6 @@ class Recorder:
         self._opened_at = self._last_boundary = monotonic()  # a boundary is the end of a step, or either end of a pause
         self._last_look_time = self._next_look_time = self._opened_at
         self.parts = Parts(self._opened_at)
-        self._marks = self.parts.marks
         self.report()
 
     def follows_in_a_sweep(self, earlier: Recorder) -> bool:
@@ -128,10 +121,10 @@ class Recorder:
         self.sums = {}
         if self._step >= self._next_busy_step or now >= self._next_busy_time:
             self._end_busy_step(now)
-        elif len(self._marks) > 1:
-            self._marks.append((STEP_END, now, None))
+        elif len(marks := self.parts.marks) > 1:  # `Parts.end_step` for the host's clock, without the cost of a call
+            marks.append((STEP_END, now, None))
         else:
-            self._marks[0] = (STEP_END, now, None)
+            marks[0] = (STEP_END, now, None)
 
     def _end_busy_step(self, now: float) -> None:
         try:  # not `guarded`, which would be one more call
@@ -165,6 +158,7 @@ class Recorder:
         from mfud._trace import take_order
 
         take_order(self, order, path)
+        self._plan()
 
     def _confirm_device(self, device: _device.Device) -> None:
         """Only after a step is it certain where the model runs: it may have been moved, or a GPU be left unused."""

@@ -24,7 +24,7 @@ _FOR_HOOKS = {
     "LoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
     "backward_pass_id": "torch._C:_current_graph_task_id",
     "has_forward_gradients": "torch._C:_is_fwd_grad_enabled",
-    "is_jit_tracing": "torch._C:_is_tracing",
+    "is_jit_tracing": "torch._C:_get_tracing_state",
     "count_dispatch_modes": "torch._C:_len_torch_dispatch_stack",
     "get_dispatch_mode": "torch._C:_get_dispatch_mode",
     "PROXY_MODE": "torch._C:_TorchDispatchModeKey.PROXY",
@@ -175,7 +175,7 @@ def keep_all_eager(*owners: Any) -> None:
 
 
 def for_call_slot(around: Callable[..., Any], is_busy: list[bool]) -> Callable[..., Any]:
-    """A value for `CALL_SLOT` that sends each eager call to `around(call, module, *args, **kwargs)`.
+    """A value for `CALL_SLOT` that sends each eager call to `around(call, module, args, kwargs)`.
 
     While `is_busy` holds anything, calls are passed straight on.
     """
@@ -184,7 +184,7 @@ def for_call_slot(around: Callable[..., Any], is_busy: list[bool]) -> Callable[.
     def divert(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or is_busy:
             return module._call_impl(*args, **kwargs)
-        return around(module._call_impl, module, *args, **kwargs)
+        return around(module._call_impl, module, args, kwargs)
 
     keep_eager(divert, around)
     return divert

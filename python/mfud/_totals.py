@@ -101,7 +101,8 @@ class Totals:
                 completed[key] += others * per_token
                 completed[tokens_with] += others
         completed["step"], completed["t"] = step, t
-        return self._text % self._pick(completed)
+        line: bytes = self._text % self._pick(completed)
+        return line
 
     def _lay_out(self, fields: Mapping[str, Any]) -> None:
         types: dict[Key, type] = {}

@@ -147,6 +147,18 @@ def test_parts_and_declared_flops_are_priced(daemon, clock):
     assert window(tracker, 10)["mfu"] == approx(0.25)
 
 
+def test_names_that_look_like_blanks_in_a_report_stay_text(recorder, clock):
+    name = '100%d %s "null":null'
+    with recorder.tracker(parts={name: {"flops_per_token": 1}}) as tracker:
+        tracker.add(tokens=5, part=name)
+        tracker.add(tokens=7)
+        tracker.step()
+        with tracker.pause(name):
+            clock.now += 2
+    last = recorder.messages()[-2]
+    assert (last["tokens"], last["parts"], last["paused"]) == (7, {name: {"tokens": 5}}, {name: approx(2)})
+
+
 def test_any_name_of_a_pause_is_made_acceptable(daemon, clock, said):
     tracker = mfud.Tracker(**BASE, socket=daemon.socket)
     names = ["train", "", 'a"\n\udc80', "é" * 300, *(f"eval-{step}" for step in range(30))]

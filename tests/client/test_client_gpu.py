@@ -110,3 +110,15 @@ def test_a_report_waits_for_the_gpu_and_holds_exactly_its_steps(recorder, gpu):
     totals = [[it[name] for name in ("step", "tokens", "slots", "length_squares")] for it in reports]
     each = [13 + 16 + 4, 16 + 16 + 4, 25 + 64 + 128 + 16]
     assert totals == [[step, *(amount * min(step, 5) for amount in each)] for step in (2, 4, 6)]
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf"), -1.0])
+def test_a_bad_number_on_the_gpu_costs_a_warning_and_no_later_report(recorder, clock, monkeypatch, said, bad):
+    Gpu(clock, monkeypatch)
+    with recorder.tracker(log_every=1) as tracker:
+        for flops in (3.0, bad, 4.0):
+            tracker.add(flops=torch.tensor(flops))
+            tracker.step()
+    assert recorder.messages()[-2]["flops"] == 7
+    (warning,) = said()
+    assert f"flops cannot be {bad}" in warning

@@ -9,7 +9,6 @@ import atexit
 import enum
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
@@ -44,6 +43,9 @@ class State(enum.Enum):
     WATCHING_AGAIN = "As WATCHING, but updates without a call are now known to be an inner loop's, and are ignored."
 
 
+_UPDATES_ONLY = State.UPDATES_ONLY  # for every call of a model, since an enum's members are slow to look up
+
+
 class PlainLoop:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
@@ -63,7 +65,7 @@ class PlainLoop:
         self._has_update_hook = False
         self._owner_searches = 0
         self._steps_since_new_optimizer = 0
-        self._empty_updates: Counter[int] = Counter()
+        self._empty_updates: dict[int, int] = {}
         self._stepping_optimizer: weakref.ref[Any] | None = None
         """The one whose updates are the steps in UPDATES_ONLY."""
 
@@ -116,7 +118,7 @@ class PlainLoop:
     def _model_called(
         self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], has_gradients: bool
     ) -> Ending | None:
-        if has_gradients and (self._is_searching or self._state is State.UPDATES_ONLY):
+        if has_gradients and (self._is_searching or self._state is _UPDATES_ONLY):
             if self._new_optimizers and id(module) not in self._searched:
                 self._search(module)
             elif self._state is State.UPDATES_ONLY and self._model and _model.unwrapped(module) is self._model():
@@ -183,20 +185,20 @@ class PlainLoop:
         if self._held_updates is not None:
             self._held_updates[:] = [optimizer]
         elif self._session and self._session.batches:
-            self._empty_updates.clear()
+            if self._empty_updates:
+                self._empty_updates.clear()
             if self._turns.has_several:
                 self._session.recorder.parts.mark(_parts.UPDATED)
-            if not self._turns.has_several or self._turns.is_last(
-                optimizer, self._session.called, self._session.batches
-            ):
-                self._step()
+                if not self._turns.is_last(optimizer, self._session.called(), self._session.batches):
+                    return
+            self._step()
         elif self._state is State.WATCHING_AGAIN or _others_report():
             return
         elif self._state is not State.WATCHING or id(optimizer) in self._new_optimizers:
             self._updated_without_calls(optimizer)
         else:
             # A second optimizer, or one that wraps another, updates in the same step. Many updates in a row do not.
-            self._empty_updates[id(optimizer)] += 1
+            self._empty_updates[id(optimizer)] = self._empty_updates.get(id(optimizer), 0) + 1
             if self._empty_updates[id(optimizer)] >= _MOST_EMPTY_UPDATES:
                 self._steps_since_new_optimizer += _MOST_EMPTY_UPDATES - 1
                 self._updated_without_calls(optimizer)

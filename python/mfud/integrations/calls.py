@@ -54,14 +54,17 @@ class Calls:
         """A module that was compiled in place has filled the slot for itself, so its class is wrapped."""
         for cls in {type(module) for module in modules if vars(module).get(_torch.CALL_SLOT)} - self._wrapped:
             self._wrapped.add(cls)
-            self.patches.wrap(cls, "__call__", self._around)
+            self.patches.wrap(cls, "__call__", self._around_compiled)
 
     def pass_over(self, modules: Iterable[Any]) -> None:
         """The work of these belongs to the call before theirs, as that of a head belongs to its body's."""
         for module in modules:
             self._note(module, is_model=False)
 
-    def _around(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _around_compiled(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(call, module, args, kwargs)
+
+    def _around(self, call: Callable[..., Any], module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._in_call or (self._thread and self._thread != get_ident()):
             return call(*args, **kwargs)
         known = self._is_model.get(id(module))

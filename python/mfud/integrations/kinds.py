@@ -41,6 +41,8 @@ class Callee:
         self.parameter_ids = frozenset(map(id, inner.parameters()))
         self.trained_size = sum(each.numel() or 1 for each in inner.parameters() if each.requires_grad)
         self.has_trained = False
+        self.last_step: int | None = None
+        """How many steps the session had made at its last call."""
         self.may_attend = any(
             _torch.is_compiled(each) or _ATTENTION.search(name + type(each).__name__)
             for name, each in inner.named_modules()
@@ -130,6 +132,8 @@ class Counted:
 
     def __init__(self, kind: Kind | None, call: Call) -> None:
         self.kind, self.fed, self.is_batch = kind, call.fed, call.is_main and call.trains
+        self.keys = call.fed.later.keys
+        """The arguments whose values are needed."""
         self._each: dict[Any, Any] = {}
         """What one call adds, where its shapes tell all."""
 
@@ -140,7 +144,7 @@ class Counted:
         return counts, {name: counts[name] for name in (*fed.totals, *seen) if name in counts}
 
     def add_to(self, calls: list[dict[str, Any]], sums: dict[Any, Any]) -> None:
-        if self.fed.later.keys:
+        if self.keys:
             return self._add_counts(calls, sums)
         if not self._each:
             self._add_counts([{}], self._each)

@@ -39,7 +39,7 @@ class Hooks(Callback):
         if session is None:
             return
         # A compiled `training_step` hides its calls, and then the loader's batch is all that can be counted.
-        if not session.called and _batch.is_countable(batch):
+        if not session.called() and _batch.is_countable(batch):
             session.add(batch)
         # With several optimizers the number goes up by more than one.
         if trainer.global_step != self._global_step:

@@ -42,6 +42,15 @@ class Patches(contextlib.ExitStack):
         self.callback(setattr, detour, "around", None)
         _torch.keep_eager(wrapper, around)
 
+    def replace(self, owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+        """Puts `make(function)` in the place of one of PyTorch's own functions, which saves each step two calls.
+
+        Unlike an `around`, it must pass calls on by itself while torch.compile traces it, and after `close`.
+        """
+        function = getattr(owner, name)
+        self.set(owner, name, wrapper := functools.wraps(function)(make(function)))
+        _torch.keep_eager(wrapper)
+
     def notify(self, cls: type[Any], name: str, before: Any = None, after: Any = None) -> None:
         """Has `before` and `after` called with the instance around each call of a method. Their errors are warnings."""
 

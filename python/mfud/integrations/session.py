@@ -42,8 +42,6 @@ class Session:
         self.batches = 0
         """The micro-batches of the step under way."""
         self.patches = Patches()
-        self.called: set[Callee] = set()
-        """The models that were called in the step under way."""
         self.before_call: Callable[[bool], None] | None = None
         """Called before each call of the main model that is training (True) or in evaluation mode (False)."""
         self._tokens_per_step = options.pop("tokens_per_step", None)
@@ -86,6 +84,10 @@ class Session:
         # `from_pretrained` leaves a model in evaluation mode, and some scripts train it so.
         return bool(self._main and self._main.has_trained and not getattr(self._main.inner(), "training", True))
 
+    def called(self) -> list[Callee]:
+        """The models that were called in the step under way."""
+        return [callee for _, callee in tuple(self._callees.values()) if callee.last_step == self.steps]
+
     def call(
         self, calls: Calls, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], has_gradients: bool
     ) -> Ending | None:
@@ -118,7 +120,7 @@ class Session:
             )
         if part is None:
             return None
-        self.called.add(callee)
+        callee.last_step = self.steps
         if callee is self._main and callee.precision_bits:
             recorder.sums["precision_bits"] = callee.precision_bits
         self._is_timing_call = recorder.parts.begin(part)
@@ -224,12 +226,12 @@ class Session:
     def step(self) -> None:
         if self._tokens_per_step is not None:
             self.recorder.add_batch(None, tokens=self._tokens_per_step)
-        elif not self.batches and not (self._work and self.called):
+        elif not self.batches and not (self._work and self.called()):
             warn_once(
                 "an optimizer step came without a call of the model that mfud can see, as happens when a compiled "
                 f"function or a CUDA graph makes the call. {_HOW_TO_DECLARE}"
             )
-        self.steps, self.batches, self.called = self.steps + 1, 0, set()
+        self.steps, self.batches = self.steps + 1, 0
         (self._work or self.recorder).step()
 
     def await_batch(self) -> None:

@@ -15,6 +15,7 @@ from typing import Any, Callable
 from mfud import _cuda, _parts, _torch
 from mfud._gpu_clock import GpuClock
 from mfud._guard import guarded
+from mfud._parts import BACKWARD, DATA
 from mfud._rank import Owner, recorders
 from mfud._recorder import Recorder
 from mfud.integrations.patches import Patches
@@ -64,9 +65,10 @@ class Timing:
         recorder.on_abandon.append(self.close)
         recorder.on_look = self.wrap_libraries
         patches.wrap(sys.modules["torch"].utils.data.DataLoader, "__iter__", self._begin_pass)
-        patches.wrap(_torch.get("LoaderIterator"), "__next__", self._fetch)
+        patches.replace(_torch.get("LoaderIterator"), "__next__", self._timed_fetch)
+        if place := _torch.place_of("run_backward"):
+            patches.replace(*place, self._timed_backward)
         for name, wrap, around in (
-            ("run_backward", patches.wrap_function, self._run_backward),
             ("recomputation", patches.wrap, _without_instance(self._recompute)),
             ("after_update", patches.wrap, self._after_update),
             ("open_saved_file", patches.wrap_function, self._open_saved_file),
@@ -79,7 +81,7 @@ class Timing:
 
     def close(self) -> None:
         global _current
-        self._unwrapped = {}
+        self._unwrapped, self.before_fetch = {}, None
         self._patches.close()
         _current = None if _current is self else _current
 
@@ -99,31 +101,43 @@ class Timing:
     def _begin_pass(self, begin: Callable[..., Any], loader: Any, /) -> Any:
         if self.before_pass and not self._parts.part and get_ident() == self._parts.thread:
             self.before_pass()
-        return self._fetch(begin, loader)
+        return self._timed_fetch(begin)()
 
-    def _fetch(self, fetch: Callable[..., Any], _: Any, /) -> Any:
-        parts = self._parts
-        if self.before_fetch and not parts.part and get_ident() == parts.thread:
-            self.before_fetch()
-        if not parts.begin(_parts.DATA):
-            return fetch()
-        self.has_seen_loader |= parts.is_on
-        try:
-            return fetch()
-        finally:
-            parts.end()
+    def _timed_fetch(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+        parts, is_compiling = self._parts, _torch.asks_if_compiling()
 
-    def _run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        parts = self._parts
-        if not parts.begin(_parts.BACKWARD):
-            return self._recompute(run, *args, **kwargs)  # a reentrant checkpoint runs a backward pass of its own
-        try:
-            return run(*args, **kwargs)
-        finally:
-            parts.end()
+        def timed(*args: Any) -> Any:
+            if is_compiling():
+                return fetch(*args)
+            if self.before_fetch and not parts.part and get_ident() == parts.thread:
+                self.before_fetch()
+            if not parts.begin(DATA):
+                return fetch(*args)
+            self.has_seen_loader |= parts.is_on
+            try:
+                return fetch(*args)
+            finally:
+                parts.end()
+
+        return timed
+
+    def _timed_backward(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        parts, is_compiling = self._parts, _torch.asks_if_compiling()
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return run(*args, **kwargs)
+            if not parts.begin(BACKWARD):
+                return self._recompute(run, *args, **kwargs)  # a reentrant checkpoint runs a backward pass of its own
+            try:
+                return run(*args, **kwargs)
+            finally:
+                parts.end()
+
+        return timed
 
     def _recompute(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if self._parts.part == _parts.BACKWARD and self._parts.is_on:
+        if self._parts.part == BACKWARD and self._parts.is_on:
             self._recorder.sums["recomputed_steps"] = 1
         return call(*args, **kwargs)
 

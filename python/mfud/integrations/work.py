@@ -82,7 +82,7 @@ class Work:
         pile = self._recorder.sums.setdefault(counted, [])
         if len(pile) >= _MOST_PILED:
             return False
-        if keys := counted.fed.later.keys:
+        if keys := counted.keys:
             values, event = _batch.copy(fields, keys)
             pile.append(values)
             if event is not None:
