@@ -296,6 +296,7 @@ groups:
           and on (namespace, run) run:mfud_lost_ranks:count
 
       # The first ranks to time out are victims, so the culprit stays as it was once any are lost.
+      # A daemon stops naming it before the ranks' new state has come through the other rules, so it is kept until then.
       - record: run:mfud_stall_culprit:info
         expr: |
           run:mfud_stall_culprit:info and on (namespace, run) run:mfud_lost_ranks:count
@@ -303,6 +304,10 @@ groups:
             topk by (namespace, run) (1, mfud_stall_culprit)
             or on (namespace, run) topk by (namespace, run) (
               1, mfud_rank_waits_for_peers == 0 and on (namespace, run) mfud_rank_waits_for_peers == 1
+            )
+            or on (namespace, run) run:mfud_stall_culprit:info and on (namespace, run) (
+              run:mfud_ranks:count{state="stalled"}
+              or run:mfud_ranks:count{state="lost"} unless on (namespace, run) run:mfud_coverage:ratio == 1
             )
           )
           unless on (namespace, run) (run:mfud_lost_ranks:count or run:mfud_silent_node:time)

@@ -246,6 +246,21 @@ def test_a_hang_keeps_its_alert_and_its_culprit_through_the_time_out(history, jo
     history.check(tmp_path)
 
 
+@pytest.mark.parametrize("last_group", [None, "mfud.nodes.rules"])
+@pytest.mark.parametrize("ending", ["lost", "training"])
+def test_a_culprit_outlasts_a_time_out_but_not_a_recovery(history, job, tmp_path, ending, last_group):
+    change(job, state="stalled")
+    job[2].set_for_run("mfud_stall_culprit", 5, rank=4)
+    history.wait(5)
+    summary = "Run llama is stalled. Silent ranks: 6 of 6. The culprit is rank 4 on node-2."
+    history.expect_alert("MfudStalled", "critical", summary, **RUN)
+    change(job, state=ending)
+    job[2].set_for_run("mfud_stall_culprit", None, rank=4)
+    history.wait(3)
+    history.expect("group by (rank) (run:mfud_stall_culprit:info)", *([({"rank": 4}, 1)] if ending == "lost" else []))
+    history.check(tmp_path, last_group)
+
+
 @pytest.mark.parametrize("mfu", [0.39, 0.28])
 def test_a_job_that_resumes_elsewhere_is_judged_by_its_old_baseline(history, job, tmp_path, mfu):
     for node in job:

@@ -155,8 +155,11 @@ class History:
         self._alerts.append({"eval_time": f"{self._minute}m", "alertname": name, "exp_alerts": [alert]})
         self._expected_alerts[name] = 1
 
-    def check(self, folder):
-        """Runs promtool. No alert may ever have fired but the expected ones."""
+    def check(self, folder, last_group=None):
+        """Runs promtool. No alert may ever have fired but the expected ones.
+
+        The other groups of rules see the results of `last_group` one evaluation late, as they can in Prometheus.
+        """
         ever = f'count by (alertname) (max_over_time(ALERTS{{alertstate="firing"}}[{self._minute + 1}m]))'
         self.expect(ever, *(({"alertname": name}, count) for name, count in self._expected_alerts.items()))
         inputs = [{"series": series, "values": self._values(samples)} for series, samples in self._series.items()]
@@ -164,7 +167,7 @@ class History:
         suite = {
             "rule_files": [*map(str, RULE_FILES)],
             "evaluation_interval": "1m",
-            "group_eval_order": [group["name"] for group in rule_groups()],
+            "group_eval_order": sorted((group["name"] for group in rule_groups()), key=lambda name: name == last_group),
             "tests": [{**case, "promql_expr_test": self._expressions, "alert_rule_test": self._alerts}],
         }
         (folder / "test.yml").write_text(json.dumps(suite))
