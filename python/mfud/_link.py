@@ -70,7 +70,7 @@ class Link:
         if self.dropped_messages:
             line = encode({**_parse(line), "dropped_messages": self.dropped_messages})
         if self.connection:
-            if self.backlog and len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
+            if len(self.backlog) > len(self._hello) + self._message_bytes_left + _MOST_REPORT_BYTES:
                 del self.backlog[self.backlog.rindex(b"\n", 0, -1) + 1 :]  # the new totals include the last line's
             self._write(line)
         if not self.connection and not self._ended:

@@ -6,7 +6,9 @@ which costs the trainer far less than a little arithmetic between its operators.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
+from collections.abc import Sequence
 from threading import get_ident
 from time import monotonic
 from typing import Any
@@ -92,23 +94,22 @@ class Parts:
         last = len(marks) - 1
         while marks[last][0] != STEP_END:
             last -= 1
-        taken = marks[: last + 1]
-        del marks[:last]
-        return taken
+        self.marks = marks[last:]
+        return marks[: last + 1]
 
     def seconds(self, marks: list[Mark]) -> dict[str, float]:
         """Of each part that is known. On a GPU, call it only once the device has passed their events."""
+        labels, times, events = zip(*marks)
         if self.gpu is None:
-            on_host = _split(marks)
+            on_host = _split(labels, times)
             return _known(on_host) if self.has_host_clock else {DATA: on_host[DATA]} if DATA in on_host else {}
-        labels, _, events = zip(*marks)
         sums: Any = Counter()
         untimed: Any = Counter()
         ends, untimed_steps = [place for place, label in enumerate(labels) if label == STEP_END], 0
         for step in (slice(first, last + 1) for first, last in zip(ends, ends[1:])):
-            on_host = _split(marks[step])
+            on_host = _split(labels[step], times[step])
             if device_times := self.gpu.read(events[step]):
-                sums.update(on_device := _split(list(zip(labels[step], device_times, events[step]))))
+                sums.update(on_device := _split(labels[step], device_times))
                 self.gpu.learn(on_host, on_device)
             else:
                 untimed.update(on_host)
@@ -118,20 +119,17 @@ class Parts:
         return _known(sums)
 
 
-def _split(marks: list[Mark], has_backward: bool = True) -> dict[str, float]:
+def _split(labels: Sequence[str], times: Sequence[float]) -> dict[str, float]:
     """Without a backward pass in sight, any gap may hold one, and so is not taken for anything else."""
     sums: dict[str, float] = {}
-    label, began, _ = marks[0]
-    for following, ended, _ in marks[1:]:
-        part = _PARTS[label][following] if has_backward else label
-        sums[part] = sums.get(part, 0.0) + (ended - began)
-        label, began = following, ended
-    if has_backward and BACKWARD not in sums:
-        return _split(marks, has_backward=False)
+    parts = map(_part, labels, labels[1:]) if BACKWARD in labels else labels[:-1]
+    for part, began, ended in zip(parts, times, times[1:]):
+        sums[part] = sums.get(part, 0.0) + ended - began
     sums.pop(PAUSE, None)
     return sums
 
 
+@functools.cache
 def _part(label: str, following: str) -> str:
     """The part that the time from one mark to the following belongs to."""
     if label in TIMED or label == PAUSE:
@@ -148,15 +146,9 @@ def _part(label: str, following: str) -> str:
     return GENERATION if (label, following) == (_AFTER[GENERATION], GENERATION) else "between_steps"
 
 
-_LABELS = (*TIMED, *_AFTER.values(), UPDATED, STEP_END, AWAITING, PAUSE)
-_PARTS = {label: {following: _part(label, following) for following in _LABELS} for label in _LABELS}
-
-
 def _known(sums: dict[str, float]) -> dict[str, float]:
     """`between_steps` tells the daemon that the parts are all there, so it goes only with the whole time accounted."""
-    is_whole = BACKWARD in sums and (_UNSEEN not in sums or sums[_UNSEEN] <= 0.01 * sum(sums.values()))
-    known = {"between_steps": 0.0} if is_whole else {}
-    for part in sums:
-        if part in TIMED or part == "optimizer" or part in known:
-            known[part] = sums[part] if sums[part] > 0 else 0.0
+    known = {part: max(seconds, 0.0) for part, seconds in sums.items() if part in (*TIMED, "optimizer")}
+    if BACKWARD in sums and sums.get(_UNSEEN, 0.0) <= 0.01 * sum(sums.values()):
+        known["between_steps"] = max(sums.get("between_steps", 0.0), 0.0)
     return known

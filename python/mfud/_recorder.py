@@ -91,8 +91,7 @@ class Recorder:
     def add(self, name: str, amount: float) -> None:
         """Adds to the total of this name in a report, as part of the step under way."""
         if self.is_counting:
-            sums = self.sums
-            sums[name] = sums[name] + amount if name in sums else amount
+            self.sums[name] = self.sums.get(name, 0) + amount
 
     @guarded
     def add_batch(self, batch: Any, /, part: str | None = None, **given: Any) -> None:
@@ -113,7 +112,7 @@ class Recorder:
 
     def step(self) -> None:
         """Most steps only put their sums aside and leave a mark."""
-        if not self.is_counting and not self.is_open:
+        if not self.is_open:
             return
         self._step += 1
         self._last_boundary = now = monotonic()

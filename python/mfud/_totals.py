@@ -111,9 +111,9 @@ class Totals:
             group, name = (None, key) if isinstance(key, str) else key
             if name not in _TOKENS_WITH.values():
                 types[key] = COUNTS[key] if key in COUNTS else type(total)
-            if name in _TOKENS_WITH and (group is None or group[0] == "parts"):
+            if name in _TOKENS_WITH and (tokens_with := _key(group, _TOKENS_WITH[name])) in self._completed:
                 per_token = 1 if name == "slots" else 0 if group else self.seq_len
-                self._partly_shown.append((key, _key(group, "tokens"), _key(group, _TOKENS_WITH[name]), per_token))
+                self._partly_shown.append((key, _key(group, "tokens"), tokens_with, per_token))
         self._text, self._pick = lay_out(fields, types)
         self._fields_in_form, self._sums_in_form = fields, len(self._completed)
 
@@ -121,7 +121,7 @@ class Totals:
 def add(amounts: Mapping[str, float], group: Group | None, sums: dict[Any, Any]) -> None:
     """Adds to the `sums` of a step, or of several."""
     for name, amount in amounts.items():
-        key = name if group is None else (group, name)
+        key = _key(group, name)
         sums[key] = sums.get(key, 0) + amount
         if name in _TOKENS_WITH and (group is None or group[0] == "parts"):
             key = _key(group, _TOKENS_WITH[name])

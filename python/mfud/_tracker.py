@@ -1,4 +1,4 @@
-"""The public Tracker. It only passes calls on to a `Recorder`."""
+"""The public Tracker, a thin layer over a `Recorder`."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ import atexit
 import enum
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
@@ -65,7 +66,7 @@ class PlainLoop:
         self._has_update_hook = False
         self._owner_searches = 0
         self._steps_since_new_optimizer = 0
-        self._empty_updates: dict[int, int] = {}
+        self._empty_updates: Counter[int] = Counter()
         self._stepping_optimizer: weakref.ref[Any] | None = None
         """The one whose updates are the steps in UPDATES_ONLY."""
 
@@ -198,7 +199,7 @@ class PlainLoop:
             self._updated_without_calls(optimizer)
         else:
             # A second optimizer, or one that wraps another, updates in the same step. Many updates in a row do not.
-            self._empty_updates[id(optimizer)] = self._empty_updates.get(id(optimizer), 0) + 1
+            self._empty_updates[id(optimizer)] += 1
             if self._empty_updates[id(optimizer)] >= _MOST_EMPTY_UPDATES:
                 self._steps_since_new_optimizer += _MOST_EMPTY_UPDATES - 1
                 self._updated_without_calls(optimizer)

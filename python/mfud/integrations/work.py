@@ -64,7 +64,8 @@ class Work:
         kind = self._kinds.of(made, self._declared)
         self._has_news |= len(self._kinds.all) > known_kinds or (kind is None and not self._has_overflowed)
         self._has_overflowed |= kind is None
-        counted, (values, event) = Counted(kind, made), _batch.copy(fields, made.fed.later.keys)
+        counted = Counted(kind, made)
+        values, event = _batch.copy(fields, counted.keys)
         totals.put_off(partial(counted.add_to, [values], self._recorder.sums), event)
         if kind and kind.first_step is None:
             self._new_kinds.add(kind)
